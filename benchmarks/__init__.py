@@ -1,0 +1,1 @@
+"""Times polyframe beside its peers. Run `python -m benchmarks --help` in the checkout."""

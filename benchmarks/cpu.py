@@ -1,0 +1,79 @@
+"""The operators on the CPU, beside SciPy's RBFInterpolator with the same thin-plate kernel."""
+
+import subprocess
+import sys
+
+import numpy as np
+from scipy.interpolate import RBFInterpolator
+from threadpoolctl import threadpool_limits
+
+import polyframe as pf
+from benchmarks.timing import best, row
+
+KERNEL = pf.Kernel.classical(2)
+
+
+def problem(centres, inputs, outputs, queries):
+    random = np.random.default_rng(0)
+    C, X = random.random((centres, inputs)), random.random((queries, inputs))
+    return C, np.sin(C @ random.normal(size=(inputs, outputs))), X
+
+
+def against_scipy(work, C, Y, X):
+    ours, theirs = pf.Package(C, Y, kernel=KERNEL), RBFInterpolator(C, Y)
+    np.testing.assert_allclose(ours(X[:100]), theirs(X[:100]), atol=1e-7)
+    return row(work, "SciPy", best(lambda: ours(X)), best(lambda: theirs(X), repeats=2))
+
+
+def evaluate():
+    for n, m in [(2, 1), (2, 3), (3, 1), (3, 3), (32, 16)]:
+        for cores in (1, 2):
+            with threadpool_limits(cores):
+                work = f"evaluate {n} → {m}, {cores} core{'s' * (cores - 1)}"
+                yield against_scipy(work, *problem(2000, n, m, 100_000))
+
+
+def other_shapes():
+    for k, n, m, r in [(100, 2, 1, 1), (100, 2, 1, 1000), (30, 1, 1, 10**6), (4000, 3, 1, 1), (700, 5, 1, 5000), (1000, 784, 10, 1000), (500, 2, 4000, 5000)]:
+        yield against_scipy(f"evaluate {n} → {m}, {k:,} centres, {r:,} queries", *problem(k, n, m, r))
+
+
+def gradients():
+    for n, m in [(2, 1), (3, 3), (32, 16)]:
+        C, Y, X = problem(2000, n, m, 100_000)
+        package = pf.Package(C, Y, kernel=KERNEL)
+        G = package(X)
+        yield row(f"`vjp` {n} → {m}", "our evaluation", best(lambda: package.vjp(X, G)), best(lambda: package(X)))
+
+
+def fit():
+    for k in (100, 1000, 4000):
+        C, Y, _ = problem(k, 2, 1, 0)
+        ours = best(lambda: pf.Package(C, Y, kernel=KERNEL))
+        yield row(f"fit {k:,} centres", "SciPy", ours, best(lambda: RBFInterpolator(C, Y)))
+
+
+def torch_on_the_cpu():
+    import torch
+
+    for k, r in [(2000, 100_000), (100, 1000)]:
+        arrays = problem(k, 2, 1, r)
+        times = []
+        for C, Y, X in (map(torch.tensor, arrays), arrays):
+            package = pf.Package(C, Y)
+            times.append((best(lambda: package(X)), best(lambda: pf.Package(C, Y))))
+        for work, ours, theirs in zip((f"evaluate {r:,} queries on", "fit"), *times, strict=True):
+            yield row(f"Torch: {work} {k:,} centres", "our NumPy backend", ours, theirs)
+
+
+def cold_start():
+    def process(code):
+        return best(lambda: subprocess.run([sys.executable, "-c", code], check=True))
+
+    ours, theirs = "from polyframe import Package as f", "from scipy.interpolate import RBFInterpolator as f"
+    use = "; import numpy; x = numpy.random.rand(100, 2); f(x, x[:, 0])(x)"
+    yield row("new process: import", "SciPy", process(ours), process(theirs))
+    yield row("new process: import, fit, evaluate", "SciPy", process(ours + use), process(theirs + use))
+
+
+GROUPS = [evaluate, gradients, fit, other_shapes, torch_on_the_cpu, cold_start]

@@ -1,0 +1,111 @@
+"""Conformance of both GPU backends, then their speed beside CuPy's and Torch's own code."""
+
+import subprocess
+import sys
+
+import cupy
+import numpy as np
+import torch
+from cupyx.scipy.interpolate import RBFInterpolator
+
+import polyframe as pf
+from benchmarks import timing
+from benchmarks.cpu import KERNEL, problem
+from benchmarks.timing import row
+from polyframe.fitting.cascade import _initial_values
+from polyframe.fitting.trainer import Trainer
+from polyframe.seam.choice import load
+from polyframe_torch.backend import TorchBackend
+
+BACKENDS = ("cupy", "torch:cuda")
+
+
+def best(function):
+    return timing.best(lambda: (function(), torch.cuda.synchronize()), seconds=0.2, repeats=2)
+
+
+def conformance():
+    runs = [subprocess.Popen([sys.executable, "-m", "polyframe", "check", name], stdout=sys.stderr) for name in BACKENDS]
+    if any([run.wait() for run in runs]):
+        raise SystemExit("a backend does not conform")
+    return []
+
+
+def formula(X, C, weights):
+    """The kernel sum as one writes it in Torch; in few dimensions, differences fuse best."""
+    if X.shape[1] <= 3:
+        m = sum((X[:, j, None] - C[:, j]) ** 2 for j in range(X.shape[1])).clamp_min(1e-30)
+        return (m * m.log() * weights[:, 0]).sum(1, keepdim=True) / 2
+    return eager(X, C, weights)
+
+
+def eager(X, C, weights):
+    m = torch.addmm((X * X).sum(1, keepdim=True) + (C * C).sum(1), X, C.T, alpha=-2).clamp_min_(1e-30)
+    return m.xlogy_(m) @ (weights / 2)
+
+
+def evaluate():
+    for n, m in [(2, 1), (3, 1), (32, 16)]:
+        C, Y, X = problem(10_000, n, m, 10**6)
+        interpolator, on_gpu = RBFInterpolator(cupy.asarray(C), cupy.asarray(Y)), cupy.asarray(X)
+        cupys = best(lambda: interpolator(on_gpu))  # it computes in float64 only
+        for dtype in ("float64", "float32"):
+            # Smoothing keeps the coefficients small enough for float32 to be used.
+            arrays = [a.astype(dtype) for a in (C, Y, X)]
+            centres, weights, queries = (torch.tensor(a, device="cuda") for a in arrays)
+            torch.compiler.reset()
+            compiled = torch.compile(formula, dynamic=False)
+            peers = {
+                name: best(lambda f=f: torch.cat([f(x, centres, weights) for x in queries.split(50_000)]))
+                for name, f in (("eager Torch", eager), ("`torch.compile`", compiled))
+            }
+            if cupys < peers["eager Torch"]:
+                peers = {"CuPy's `RBFInterpolator`": cupys, "`torch.compile`": peers["`torch.compile`"]}
+            for name in BACKENDS:
+                package = pf.Package(*arrays[:2], kernel=KERNEL, smoothing=1.0, backend=name)
+                points = package.backend.asarray(arrays[2])
+                ours, G = best(lambda: package(points)), package(points)
+                for peer, theirs in peers.items():
+                    yield row(f"{name}: evaluate {n} → {m}, {dtype}", peer, ours, theirs)
+                yield row(f"{name}: `vjp` {n} → {m}, {dtype}", "our evaluation", best(lambda: package.vjp(points, G)), ours)
+
+
+def fit():
+    C, Y, _ = map(cupy.asarray, problem(20_000, 2, 1, 0))
+    theirs = best(lambda: RBFInterpolator(C, Y))
+    for name in BACKENDS:
+        ours = best(lambda: pf.Package(C, Y, kernel=KERNEL, backend=name))
+        yield row(f"{name}: fit 20,000 centres", "CuPy's `RBFInterpolator`", ours, theirs)
+
+
+def training():
+    """The peer is the same trainer, with the same updates, on Torch's generic eager operations."""
+    random = np.random.default_rng(0)
+    data = random.normal(size=(8192, 28)) / 28**0.5, random.normal(size=(8192, 1)), np.array(1e-3)
+    start = _initial_values(random, [28, *[200] * 19, 1])
+
+    def step(backend, dtype):
+        trainer = Trainer(backend, [backend.asarray(v.astype(dtype)) for v in start])
+        batch = [backend.asarray(a.astype(dtype)) for a in data]
+        return best(lambda: [trainer.step(*batch) for _ in range(20)]) / 20
+
+    for dtype in ("float32", "float64"):
+        theirs = step(TorchBackend(torch.device("cuda:0")), dtype)
+        for name in BACKENDS:
+            yield row(f"{name}: training step, {dtype}", "eager Torch", step(load(name), dtype), theirs)
+
+
+def domain():
+    """A 3-D sheet in 20-D, with about 30 neighbours in reach. The CPU's time is scaled up."""
+    random = np.random.default_rng(0)
+    sample, X = np.sin(random.random((2, 10**6, 3)) @ random.normal(size=(3, 20)))
+    settings = {"dim": 3, "radius": 0.06}
+    on_cpu = pf.Domain(sample, **settings)
+    theirs = timing.best(lambda: on_cpu.contains(X[:1000]), 0, 2) * 1000
+    for name in BACKENDS:
+        on_gpu = pf.Domain(sample, backend=name, **settings)
+        queries = on_gpu.backend.asarray(X[:5000])
+        yield row(f"{name}: `Domain.contains`", "our NumPy backend", best(lambda: on_gpu.contains(queries)) * 200, theirs)
+
+
+GROUPS = [conformance, evaluate, fit, training, domain]

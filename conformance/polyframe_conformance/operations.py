@@ -1,0 +1,127 @@
+"""Checks of each operation that a backend may override."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from polyframe import FactorisationError
+from polyframe.seam.arrays import Array
+from polyframe.seam.radial import Radial
+from polyframe.seam.sums import Expansion
+from polyframe_conformance.probe import Check, Probe, raises
+from polyframe_conformance.references import Reference, references
+
+DOUBLE = ("float64",)
+
+
+def checks() -> Iterator[Check]:
+    """The checks of this area."""
+    for name, case in references("sum").items():
+        yield Check("kernel sums", name, partial(_sums, case))
+        yield Check("kernel matrix", name, partial(_matrix, case), DOUBLE)
+    for name, case in references("layer").items():
+        yield Check("cascade layer", name, partial(_layer, case))
+    for name, case in references("domain").items():
+        yield Check("neighbours", name, partial(_search, case), DOUBLE)
+    for method in ("cholesky", "pivoted"):
+        yield Check("linear algebra", method, partial(_factorise, method), DOUBLE)
+    yield Check("linear algebra", "failed factorisation", _indefinite, DOUBLE)
+    yield Check("linear algebra", "eigenproblems", _eigenproblems, DOUBLE)
+    yield Check("linear algebra", "products", _products)
+
+
+def cotangent(like: Array) -> Array:
+    """Fixed numbers that both dtypes hold exactly."""
+    return np.random.default_rng(0).integers(-64, 64, like.shape) / 64
+
+
+def _sums(case: Reference, probe: Probe) -> None:
+    """Many rows, a NaN among them, none at all, and stacks that broadcast."""
+    backend, radial = probe.backend, Radial(int(case["order"]))
+    rows = np.arange(601) % len(case["X"])
+    X, f, jacobian = (case[key][rows] for key in ("X", "f", "jacobian"))
+    X[7, 0] = f[7] = jacobian[7] = np.nan
+    G = cotangent(f)
+    gradient = np.einsum("rm,rmn->rn", G, jacobian)
+
+    expansion = Expansion(radial, *(probe.put(case[key]) for key in ("centres", "weights", "tail")))
+    values, gradients = backend.kernel_sum(expansion), backend.kernel_gradient(expansion)
+    for part in (slice(None), slice(0)):
+        probe.expect("kernel_sum", values(probe.put(X[part])), f[part])
+        found = gradients(probe.put(X[part]), probe.put(G[part]))
+        probe.expect("kernel_gradient", found, gradient[part])
+
+    twice = np.array([1, -2])[:, None, None, None]
+    stacked = Expansion(radial, expansion.centres, *(probe.put(twice * case[k]) for k in ("weights", "tail")))
+    X, G, f, gradient = (a[:9].reshape(3, 3, -1) for a in (X, G, f, gradient))
+    probe.expect("stacked kernel_sum", backend.kernel_sum(stacked)(probe.put(X)), twice * f)
+    found = backend.kernel_gradient(stacked)(probe.put(X), probe.put(G))
+    probe.expect("stacked kernel_gradient", found, twice * gradient)
+
+
+def _matrix(case: Reference, probe: Probe) -> None:
+    orders = np.stack([np.arange(20), np.arange(20)[::-1]])
+    left, diagonal = cotangent(np.empty((2, 20, 8))), cotangent(np.empty((2, 20, 1)))
+    expected = case["phi"][orders[..., None], orders[:, None]] + diagonal * np.eye(20) - left @ left.mT
+    arrays = map(probe.put, (case["centres"][orders], diagonal, left, -left))
+    found = probe.backend.kernel_matrix(Radial(int(case["order"])), *arrays)
+    probe.expect("kernel_matrix", found, expected)
+
+
+def _layer(case: Reference, probe: Probe) -> None:
+    rows = np.arange(70).reshape(2, 35) % len(case["X"])
+    X, G = probe.put(case["X"][rows]), cotangent(case["f"][rows])
+    probe.expect("polytope_basis", probe.backend.polytope_basis(X), case["f"][rows])
+    gradient = np.einsum("srm,srmn->srn", G, case["jacobian"][rows])
+    probe.expect("polytope_gradient", probe.backend.polytope_gradient(X, probe.put(G)), gradient)
+
+
+def _search(case: Reference, probe: Probe) -> None:
+    search = probe.backend.search(probe.put(case["sample"]))
+    for count in (1, 7):
+        found = probe.get("search", search(probe.put(case["X"]), count), "int64")
+        probe.compare("search", found, case["nearest"][:, :count])
+
+
+def _factorise(method: str, probe: Probe) -> None:
+    """Integer systems, whose right-hand sides are exact."""
+    random = np.random.default_rng(0)
+    for stack, sides, size in [((), (), 300), ((), (2,), 5), ((3,), (2, 1), 40)]:
+        half = random.integers(-3, 4, (*stack, size, size))
+        signs = 1 if method == "cholesky" else (-1) ** np.arange(size)
+        matrix = half + half.mT + 6 * size * np.eye(size) * signs
+        solution = random.integers(-9, 10, (*np.broadcast_shapes(stack, sides), size, 3))
+        solver = getattr(probe.backend, method)(probe.backend.asarray(matrix.copy()))
+        for _ in range(2):
+            probe.expect(method, solver(probe.put(matrix @ solution)), solution)
+
+
+def _indefinite(probe: Probe) -> None:
+    bad = np.array([[1.0, 3.0], [3.0, 1.0]])
+    for matrix in (bad, np.stack([np.eye(2), bad]), np.full((2, 2), np.nan)):
+        with raises(f"cholesky({matrix.tolist()})", FactorisationError):
+            probe.backend.cholesky(probe.backend.asarray(matrix.copy()))
+
+
+def _eigenproblems(probe: Probe) -> None:
+    """Reflected diagonal matrices, one of them zero; more than some GPU solvers take at once."""
+    random = np.random.default_rng(0)
+    for count, n in [(70_000, 3), (50, 20), (3, 40)]:
+        normals, spectra = random.normal(size=(count, n, 1)), np.sort(random.normal(size=(count, n)))
+        spectra[1] = 0
+        reflections = np.eye(n) - 2 * normals * normals.mT / (normals.mT @ normals)
+        matrices = reflections * spectra[:, None] @ reflections
+        probe.expect("eigvalsh", probe.backend.eigvalsh(probe.put(matrices)), spectra)
+        values, vectors = probe.backend.eigh(probe.put(matrices))
+        probe.expect("eigh values", values, spectra)
+        vectors = probe.get("eigh vectors", vectors)
+        probe.compare("eigh, recomposed", vectors * spectra[:, None] @ vectors.mT, matrices)
+        probe.compare("eigh, orthogonality", vectors @ vectors.mT, np.eye(n) + 0 * matrices)
+
+
+def _products(probe: Probe) -> None:
+    """Differences of entries near 1, which a reduced-precision mode would round away."""
+    a = 1 + np.random.default_rng(0).integers(0, 1024, (256, 256)) * 2.0**-23
+    b = np.eye(256) - np.eye(256, k=1)
+    probe.expect("matmul", probe.backend.matmul(probe.put(a), probe.put(b))[:, 1:], (a @ b)[:, 1:])

@@ -1,0 +1,118 @@
+"""Checks of the operators, through the public API."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+import polyframe as pf
+from polyframe.seam.arrays import Array
+from polyframe_conformance.operations import cotangent
+from polyframe_conformance.probe import Check, Probe, raises, require
+from polyframe_conformance.references import Reference, references
+
+
+def checks() -> Iterator[Check]:
+    """The checks of this area."""
+    packages = references("package")
+    for name, case in packages.items():
+        yield Check("Package", name, partial(_package, case))
+    yield Check("Package", "stacks", partial(_stacks, packages["default kernel"]))
+    yield Check("Package", "repeated centres", partial(_repeats, packages["order 2"]))
+    yield Check("Package", "to and from NumPy", partial(_moves, packages["order 2"]))
+    for name, case in references("cascade").items():
+        yield Check("Cascade", name, partial(_cascade, case))
+    yield Check("Cascade", "training", _training)
+    for name, case in references("domain").items():
+        yield Check("Domain", name, partial(_domain, case))
+
+
+def _make(probe: Probe, case: Reference, **changed: Array) -> pf.Package:
+    spec, case = json.loads(str(case["kernel"])), case | changed
+    if spec is None or "b" in spec:
+        kernel = spec and pf.Kernel(**spec)
+    else:
+        kernel = pf.Kernel.classical(**spec) if "order" in spec else pf.Kernel.from_cutoff(**spec)
+    centres, values, smoothing = (probe.put(case[k]) for k in ("centres", "values", "smoothing"))
+    return pf.Package(centres, values, kernel=kernel, smoothing=smoothing, backend=probe.backend)
+
+
+def _function(probe: Probe, op: pf.Package | pf.Cascade, case: Reference, span: float) -> None:
+    X, G = probe.put(case["X"]), cotangent(case["f"])
+    probe.expect("op(X)", op(X), case["f"], span)
+    probe.expect("op.jacobian(X)", op.jacobian(X), case["jacobian"])
+    gradient = np.einsum("...m,...mn->...n", G, case["jacobian"])
+    probe.expect("op.vjp(X, G)", op.vjp(X, probe.put(G)), gradient)
+
+
+def _package(case: Reference, probe: Probe) -> None:
+    package, span = _make(probe, case), float(np.ptp(case["values"]))
+    _function(probe, package, case, span)
+    flipped = package.with_values(probe.put(-case["values"][:, ::-1]))
+    probe.expect("with_values", flipped(probe.put(case["X"])), -case["f"][:, ::-1], span)
+    probe.expect("coefficients", package.coefficients, case["coefficients"])
+
+
+def _stacks(case: Reference, probe: Probe) -> None:
+    """The default kernel ignores units, so members that differ by a power of 2 must agree."""
+    units, signs = np.array([1, 4, 0.125])[:, None, None], np.array([1, -1])[:, None, None, None]
+    package = _make(probe, case, centres=units * case["centres"], values=signs * case["values"])
+    expected = {
+        "X": units * case["X"],
+        "f": signs * case["f"] * np.ones_like(units),
+        "jacobian": signs[..., None] * case["jacobian"] / units[..., None],
+    }
+    _function(probe, package, expected, float(np.ptp(case["values"])))
+
+
+def _repeats(case: Reference, probe: Probe) -> None:
+    rows = [*range(len(case["centres"])), 4, 4, 9]
+    centres, values = case["centres"][rows], case["values"][rows]
+    package = _make(probe, case, centres=centres, values=values)
+    probe.expect("a package with repeated rows", package(probe.put(case["X"])), case["f"])
+    values[-1] += 1
+    with raises("different values at one centre", pf.InputError):
+        package.with_values(probe.put(values))
+
+
+def _moves(case: Reference, probe: Probe) -> None:
+    package = _make(probe, case)
+    found = package(case["X"].astype(probe.dtype))
+    require(type(found) is np.ndarray, f"a NumPy query gave a {type(found)}")
+    probe.compare("a NumPy query", found, case["f"])
+    back = package.to("numpy").to(probe.backend)
+    probe.expect("a moved package", back(probe.put(case["X"])), case["f"])
+    negated = back.with_values(probe.put(-case["values"]))
+    probe.expect("its with_values", negated(probe.put(case["X"])), -case["f"])
+
+
+def _cascade(case: Reference, probe: Probe) -> None:
+    layers = [(probe.put(case[f"centres {i}"]), probe.put(case[f"values {i}"])) for i in range(3)]
+    packages = [pf.Package(*layer, kernel=pf.Kernel(), backend=probe.backend) for layer in layers]
+    _function(probe, pf.Cascade(packages), case, float(np.ptp(case["values 2"])))
+
+
+def _training(probe: Probe) -> None:
+    X = np.random.default_rng(0).uniform(-1, 1, (600, 3))
+    y = np.sin(2 * X[:, 0]) * X[:, 1] + X[:, 2]
+    data = probe.put(X[:512]), probe.put(y[:512])
+    model = pf.fit_cascade(*data, widths=[8, 8], epochs=8, dtype=probe.dtype, backend=probe.backend, progress=False)
+    error = np.std(probe.get("model(X)", model(probe.put(X[512:]))) - y[512:]) / np.std(y)
+    require(error < 0.1, f"a trained cascade errs by {error:.2f} of the spread; 0.1 is allowed")
+
+
+def _domain(case: Reference, probe: Probe) -> None:
+    sample, X, dim = probe.put(case["sample"]), probe.put(case["X"]), int(case["dim"])
+    settings = {"radius": probe.put(case["radius"]), "weight": str(case["weight"])}
+    domain = pf.Domain(sample, dim=dim, backend=probe.backend, **settings)
+    probe.expect("spectrum", domain.spectrum(X), case["spectrum"])
+    probe.compare("rank", probe.get("rank", domain.rank(X), "int64"), case["rank"])
+    tangent = probe.get("tangent", domain.tangent(X))
+    probe.compare("the tangent's projector", tangent @ tangent.mT, case["projector"])
+    planar = case["rank"] == dim
+    probe.compare("score", probe.get("score", domain.score(X))[planar], case["offset"][planar])
+    inside = probe.get("contains", domain.contains(X), "bool")
+    probe.compare("contains", 1.0 * inside, 1.0 * (planar & (case["offset"] <= 1)))
+    distance = pf.hausdorff(sample, X, backend=probe.backend)
+    probe.compare("hausdorff", np.array([distance]), case["hausdorff"][None])

@@ -1,0 +1,21 @@
+"""The suite as pytest tests, of the backend named by POLYFRAME_BACKEND."""
+
+import pytest
+
+from polyframe import Backend
+from polyframe.seam.choice import choose
+from polyframe_conformance.probe import Check, Probe
+from polyframe_conformance.suite import cases, perform
+
+
+@pytest.fixture
+def backend() -> Backend:
+    """A module that imports `test_conforms` can define a fixture of its own."""
+    return choose(None)
+
+
+@pytest.mark.parametrize(
+    ("check", "dtype"), [pytest.param(c, d, id=f"{c.area}: {c.name}-{d}") for c, d in cases()]
+)
+def test_conforms(backend: Backend, check: Check, dtype: str) -> None:
+    perform(check, Probe(backend, dtype))

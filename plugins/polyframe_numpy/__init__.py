@@ -1,0 +1,25 @@
+"""The NumPy backend: fused and threaded kernels on the CPU, with SciPy's LAPACK and trees."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+import polyframe as pf
+
+
+def _load(place: str | None) -> pf.Backend:
+    from polyframe_numpy.backend import NumpyBackend
+
+    if place not in (None, "cpu"):
+        raise ValueError("NumPy runs only on the CPU")
+    return NumpyBackend()
+
+
+def _owns(array: object) -> str | None:
+    return "cpu" if isinstance(array, np.ndarray) else None
+
+
+@pf.hookimpl
+def polyframe_backends() -> Iterator[pf.BackendSpec]:
+    """Register the backend."""
+    yield pf.BackendSpec("numpy", 1, _load, _owns, "Use backend='numpy'; it needs no extra.")

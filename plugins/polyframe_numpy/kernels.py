@@ -1,0 +1,168 @@
+"""Fused kernel sums, gradients and matrices.
+
+One work item is a vector of rows of one member of the stack. It meets the centres a tile at a
+time, so all its intermediate results stay in the first-level cache.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from polyframe_numpy.lanes import AHEAD, Size, apply_radial, contract, each, load_rows, store_rows
+from polyframe_numpy.tracing import VECTOR_BYTES, Memory, Trace, Value, compiled
+
+TILE = 8192 // VECTOR_BYTES
+UNROLLED = 4
+"""Up to this many inputs or outputs get a kernel of their own."""
+
+
+def scratch_bytes(inputs: int, outputs: int) -> int:
+    """The working memory of one thread, with room to align it."""
+    return VECTOR_BYTES * (2 * inputs + outputs + 3 * TILE + 2 * AHEAD + 1)
+
+
+class _Item:
+    """The rows of one work item, transposed into vectors, and its member's arrays."""
+
+    def __init__(
+        self, trace: Trace, terms: tuple[float, float, float], scratch: Value, n: Size, m: Size
+    ) -> None:
+        self.trace, self.terms, self.n, self.m = trace, terms, n, m
+        self.tile = trace.aligned(scratch)
+        self.spare = self.tile + TILE
+        self.x = self.spare + 2 * (TILE + AHEAD)
+        self.by_input = self.x + n
+        self.by_output = self.by_input + n
+
+    def at(self, memory: Memory, index: Size) -> Value:
+        return self.trace.spread(memory[index])
+
+    def tiles(self, centres: Memory, k: Value) -> Iterator[tuple[Value, Value, float]]:
+        """Fill `tile` with phi / factor. Yields its first centre, its length and the factor."""
+        tiny = float(np.finfo(self.trace.dtype).smallest_normal)  # so that zero has a logarithm
+        for first in self.trace.range(k, TILE):
+            count, near = (k - first).at_most(TILE), centres + first * self.n
+
+            def square(p: Size, j: Size, near: Memory = near) -> Value:
+                difference = self.x[j] - self.at(near, p * self.n + j)
+                return difference * difference
+
+            contract(self.trace, count, self.n, square, self.tile.__setitem__, start=tiny)
+            yield first, count, apply_radial(self.trace, self.terms, self.tile, self.spare, count)
+
+    def norms(self) -> Value:
+        total = self.trace.registers(1)
+        for j in each(self.trace, self.n):
+            total[0] = total[0] + self.x[j] * self.x[j]
+        return total[0]
+
+
+def _accumulate(totals: Memory, factor: float = 1.0) -> Callable[[Size, Value], None]:
+    def finish(i: Size, value: Value) -> None:
+        totals[i] = totals[i] + value * factor
+
+    return finish
+
+
+def _sum(item: _Item, k: Value, centres: Memory, weights: Memory, tail: Memory) -> None:
+    trace, n, m, at = item.trace, item.n, item.m, item.at
+    norms = item.norms()
+    for t in each(trace, m):
+        item.by_output[t] = at(tail, t) + norms * at(tail, (n + 1) * m + t)
+    linear = tail + m
+    contract(trace, m, n, lambda t, j: item.x[j] * at(linear, j * m + t), _accumulate(item.by_output))
+    for first, count, factor in item.tiles(centres, k):
+        near = weights + first * m
+        finish = _accumulate(item.by_output, factor)
+        contract(trace, m, count, lambda t, p: item.tile[p] * at(near, p * m + t), finish)
+
+
+def _gradient(item: _Item, k: Value, centres: Memory, weights: Memory, tail: Memory) -> None:
+    trace, n, m, at = item.trace, item.n, item.m, item.at
+
+    def pull(rows: Memory, count: Size, finish: Callable[[Size, Value], None]) -> None:
+        contract(trace, count, m, lambda i, t: item.by_output[t] * at(rows, i * m + t), finish)
+
+    def weigh(p: Size, value: Value) -> None:
+        item.tile[p] = item.tile[p] * value  # P1 (50)
+
+    pull(tail + (n + 1) * m, 1, item.spare.__setitem__)
+    along = item.spare[0] * 2.0 + item.norms() * 0.0  # the zero spreads a NaN over its row
+    pull(tail + m, n, lambda j, value: item.by_input.__setitem__(j, value + along * item.x[j]))
+    for first, count, factor in item.tiles(centres, k):
+        pull(weights + first * m, count, weigh)
+        near, finish = centres + first * n, _accumulate(item.by_input, factor)
+        contract(
+            trace, n, count, lambda j, p: item.tile[p] * (item.x[j] - at(near, p * n + j)), finish
+        )
+
+
+@cache
+def kernel(
+    kind: str,
+    terms: tuple[float, float, float],
+    dtype: np.dtype[Any],
+    inputs: int | None,
+    outputs: int | None,
+) -> Callable[..., None]:
+    """Compile a "sum", "gradient" or "matrix" kernel; sizes of None are read when it runs.
+
+    It takes a plan, the range of work items, the number of rows, scratch memory, X, G and the
+    result; each array is contiguous, and passed as its ``id``. The plan holds k, n and m, the
+    centres, weights and tail, and then for each member which matrix of X, G, the centres, the
+    weights and the tail it uses.
+    """
+
+    def source(
+        trace: Trace,
+        plan_id: Value,
+        start: Value,
+        stop: Value,
+        r: Value,
+        scratch: Value,
+        X: Value,
+        G: Value,
+        result: Value,
+    ) -> None:
+        plan = trace.indices(plan_id)
+        k, n, m = plan[0], inputs or plan[1], outputs or plan[2]
+        item = _Item(trace, terms, scratch, n, m)
+        per_member = (r + trace.lanes - 1) // trace.lanes
+        for step in trace.range(stop - start):
+            member, first = (start + step) // per_member, (start + step) % per_member * trace.lanes
+            count, uses = (r - first).at_most(trace.lanes), plan + 6 + member * 5
+            centres = trace.scalars(plan[3]) + uses[2] * k * n
+            weights = trace.scalars(plan[4]) + uses[3] * k * m
+            tail = trace.scalars(plan[5]) + uses[4] * (n + 2) * m
+            load_rows(trace, item.x, trace.scalars(X) + (uses[0] * r + first) * n, count, n)
+            if kind != "sum":
+                rows = trace.scalars(G) + (uses[1] * r + first) * m
+                load_rows(trace, item.by_output, rows, count, m)
+            width = {"sum": m, "gradient": n, "matrix": k}[kind]
+            out = trace.scalars(result) + (member * r + first) * width
+            if kind == "sum":
+                _sum(item, k, centres, weights, tail)
+                store_rows(trace, out, item.by_output, count, m, m)
+            elif kind == "gradient":
+                _gradient(item, k, centres, weights, tail)
+                store_rows(trace, out, item.by_input, count, n, n)
+            else:
+                _matrix(item, k, centres, weights, out, count)
+
+    return compiled(source, dtype)
+
+
+def _matrix(item: _Item, k: Value, centres: Memory, right: Memory, out: Memory, rows: Value) -> None:
+    trace, m = item.trace, item.m
+    for first, count, factor in item.tiles(centres, k):
+        near = right + first * m
+        contract(
+            trace,
+            count,
+            m,
+            lambda p, t: item.by_output[t] * item.at(near, p * m + t),
+            lambda p, value: item.tile.__setitem__(p, item.tile[p] * factor + value),
+        )
+        store_rows(trace, out + first, item.tile, rows, count, k)

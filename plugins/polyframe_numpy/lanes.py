@@ -1,0 +1,122 @@
+"""Building blocks of the fused kernels, in which each lane of a vector holds one row."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from polyframe.seam.radial import log_series
+from polyframe_numpy.tracing import Memory, Trace, Value
+
+AHEAD = 2
+
+Size = Value | int
+"""A Python integer if it is fixed when the kernel is compiled."""
+
+
+def each(trace: Trace, count: Size) -> Iterable[Size]:
+    """A loop that is unrolled if its length is fixed."""
+    return range(count) if isinstance(count, int) else trace.range(count)
+
+
+def load_rows(trace: Trace, vectors: Memory, rows: Memory, count: Value, width: Size) -> None:
+    """Transpose `count` rows into `width` vectors. Spare lanes repeat the last row."""
+    scalars = trace.as_scalars(vectors)
+    for lane in trace.range(trace.lanes):
+        row = rows + lane.at_most(count - 1) * width
+        for j in each(trace, width):
+            scalars[lane + j * trace.lanes] = row[j]
+
+
+def store_rows(
+    trace: Trace, rows: Memory, vectors: Memory, count: Value, width: Size, stride: Size
+) -> None:
+    """Transpose `width` vectors into `count` rows, `stride` numbers apart."""
+    scalars = trace.as_scalars(vectors)
+    for lane in trace.range(count):
+        row = rows + lane * stride
+        for j in each(trace, width):
+            row[j] = scalars[lane + j * trace.lanes]
+
+
+def contract(
+    trace: Trace,
+    count: Size,
+    depth: Size,
+    term: Callable[[Size, Size], Value],
+    finish: Callable[[Size, Value], None],
+    start: float = -0.0,
+) -> None:
+    """Call ``finish(i, start + sum over j < depth of term(i, j))`` for each i < count.
+
+    Two sums run together where they can, to share loads and keep the multipliers busy. Unlike
+    0.0, a start of -0.0 costs no addition.
+    """
+
+    def group(*indices: Size) -> None:
+        totals = trace.registers(len(indices), start)
+        for j in each(trace, depth):
+            terms = [term(i, j) for i in indices]
+            for slot, value in enumerate(terms):
+                totals[slot] = totals[slot] + value
+        for slot, i in enumerate(indices):
+            finish(i, totals[slot])
+
+    for pair in each(trace, count // 2):
+        group(2 * pair, 2 * pair + 1)
+    for _ in each(trace, count % 2):
+        group(count - 1)
+
+
+def apply_radial(
+    trace: Trace, terms: tuple[float, float, float], tile: Memory, spare: Memory, count: Value
+) -> float:
+    """Replace `count` squared distances by phi / factor, and return the factor.
+
+    `spare` holds ``2 * (count + AHEAD)`` vectors. A logarithm is a longer chain of dependent
+    operations than a processor looks ahead, so each is started `AHEAD` steps before it is needed.
+    """
+    power, log, constant = terms
+    factor = log * math.log(2) if log else constant
+
+    def start_log(p: Value) -> None:
+        spare[2 * p], spare[2 * p + 1] = _split(trace, tile[p])
+
+    if log:
+        for p in trace.range(AHEAD):
+            start_log(p)
+    for p in trace.range(count):
+        m = tile[p]
+        if log:
+            phi = _log2(trace, spare[2 * p], spare[2 * p + 1])
+            phi = phi + constant / factor if constant else phi
+        else:
+            phi = m.sqrt() if power % 1 else m.like(1.0)
+        for _ in range(abs(math.floor(power))):
+            phi = phi * m if power > 0 else phi / m
+        if power <= 0:
+            phi = phi.zero_where(m, at_most=float(np.finfo(trace.dtype).smallest_normal))
+        tile[p] = phi
+        if log:
+            start_log(p + AHEAD)
+    return factor
+
+
+def _split(trace: Trace, m: Value) -> tuple[Value, Value]:
+    """Find s and e with ``m = 2**e * (1 + s) / (1 - s)``; e is the middle of m's binade."""
+    info = np.finfo(trace.dtype)
+    infinity, anchor = np.array([math.inf, 2**info.nexp], info.dtype).view(f"i{info.bits // 8}")
+    bits = trace.bits(m) & int(infinity)
+    binade = trace.numbers(bits)
+    s = (binade * -math.sqrt(2) + m) / (binade * math.sqrt(2) + m)
+    # Moved to the top of the mantissa of 2**nexp, the biased exponent is added to it exactly.
+    biased = trace.numbers((bits >> info.nexp) | int(anchor))
+    return s, biased - (2**info.nexp + info.maxexp - 1.5)
+
+
+def _log2(trace: Trace, s: Value, exponent: Value) -> Value:
+    series = [c / math.log(2) for c in log_series(7 if trace.dtype.itemsize == 8 else 3)]
+    square, total = s * s, s.like(series.pop())
+    for coefficient in reversed(series):
+        total = total * square + coefficient
+    return s * total + exponent

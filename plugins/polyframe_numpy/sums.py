@@ -1,0 +1,50 @@
+"""Running the fused kernels on NumPy arrays."""
+
+import math
+
+import numpy as np
+
+from polyframe.seam.arrays import Array, stack_members
+from polyframe.seam.sums import Expansion
+from polyframe_numpy.kernels import UNROLLED, kernel, scratch_bytes
+from polyframe_numpy.threads import share
+from polyframe_numpy.tracing import VECTOR_BYTES
+
+
+class Fused:
+    """A "sum", "gradient" or "matrix" kernel, bound to one expansion."""
+
+    def __init__(self, kind: str, expansion: Expansion) -> None:
+        self._arrays = [np.ascontiguousarray(array) for array in expansion.arrays]
+        (k, n), m = expansion.centres.shape[-2:], expansion.weights.shape[-1]
+        radial = expansion.radial.slope if kind == "gradient" else expansion.radial
+        self._dtype = expansion.centres.dtype
+        fixed = (size if size <= UNROLLED else None for size in (n, m))
+        self._kernel = kernel(kind, radial.terms, self._dtype, *fixed)
+        self._header = [k, n, m, *map(id, self._arrays)]
+        self._width = {"sum": m, "gradient": n, "matrix": k}[kind]
+        self._lanes = VECTOR_BYTES // self._dtype.itemsize
+        self._scratch = scratch_bytes(n, m)
+        self._nanoseconds = k * (6 + n + m) * VECTOR_BYTES / 128
+        self._unstacked = self._plan((), ())
+
+    def __call__(self, X: Array, G: Array = None) -> Array:
+        X = np.ascontiguousarray(X)
+        G = X if G is None else np.ascontiguousarray(G)
+        plain = X.ndim == G.ndim == 2
+        stack, plan = self._unstacked if plain else self._plan(X.shape[:-2], G.shape[:-2])
+        rows = X.shape[-2]
+        result = np.empty((*stack, rows, self._width), self._dtype)
+
+        def work(start: int, stop: int) -> None:
+            scratch = np.empty(self._scratch, np.uint8)
+            self._kernel(id(plan), start, stop, rows, id(scratch), id(X), id(G), id(result))
+
+        items = math.prod(stack) * -(-rows // self._lanes)
+        share(work, items, items * self._nanoseconds)
+        return result
+
+    def _plan(self, *queries: tuple[int, ...]) -> tuple[tuple[int, ...], Array]:
+        """The broadcast stack, and the plan that `kernel` describes."""
+        stack, uses = stack_members(*queries, *(array.shape[:-2] for array in self._arrays))
+        return stack, np.concatenate([self._header, uses.ravel()], dtype=np.int64)

@@ -1,0 +1,200 @@
+"""Compile a Python function of explicit SIMD vectors to machine code, with Numba's LLVM.
+
+The function runs once, on stand-ins that record its arithmetic. Python's own loops and branches
+therefore unroll, and `Trace.range` makes a loop that stays. This takes tens of milliseconds, so
+there is no cache on disk, and the vectors do not depend on a compiler's heuristics.
+"""
+
+import ctypes
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+from llvmlite import ir
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+_INDEX = ir.IntType(64)
+_FEATURES = llvm.get_host_cpu_features()
+
+VECTOR_BYTES = 256 if _FEATURES.get("avx512f") else 128 if _FEATURES.get("avx") else 64
+"""Four registers, so that four chains of dependent operations run side by side."""
+
+
+def _operator(integer: str, real: str = "") -> Callable[..., "Value"]:
+    def apply(self: "Value", other: "Value | float") -> "Value":
+        operands = [self.node, self.like(other).node]
+        if isinstance(getattr(self.node.type, "element", self.node.type), ir.IntType):
+            return Value(self.builder, getattr(self.builder, integer)(*operands))
+        return Value(self.builder, getattr(self.builder, real)(*operands, flags=["contract"]))
+
+    return apply
+
+
+class Value:
+    """An index, or a vector of numbers, in the code being recorded."""
+
+    def __init__(self, builder: Any, node: Any) -> None:
+        self.builder, self.node = builder, node
+
+    __add__ = __radd__ = _operator("add", "fadd")
+    __mul__ = __rmul__ = _operator("mul", "fmul")
+    __sub__ = _operator("sub", "fsub")
+    __truediv__ = _operator("", "fdiv")
+    __floordiv__ = _operator("udiv")
+    __mod__ = _operator("urem")
+    __and__ = _operator("and_")
+    __or__ = _operator("or_")
+    __rshift__ = _operator("lshr")
+
+    def like(self, other: "Value | float") -> "Value":
+        """Give a Python number this value's type."""
+        if isinstance(other, Value):
+            return other
+        kind = self.node.type
+        constant = [other] * kind.count if isinstance(kind, ir.VectorType) else other
+        return Value(self.builder, kind(constant))
+
+    def at_most(self, limit: "Value | int") -> "Value":
+        """The smaller of two indices."""
+        other = self.like(limit).node
+        smaller = self.builder.icmp_signed("<", self.node, other)
+        return Value(self.builder, self.builder.select(smaller, self.node, other))
+
+    def zero_where(self, other: "Value", at_most: float) -> "Value":
+        """Clear the lanes in which `other` is at most a number."""
+        small = self.builder.fcmp_ordered("<=", other.node, other.like(at_most).node)
+        return Value(self.builder, self.builder.select(small, self.like(0.0).node, self.node))
+
+    def sqrt(self) -> "Value":
+        """The square root of each lane."""
+        kind = self.node.type
+        name = f"llvm.sqrt.v{kind.count}{kind.element.intrinsic_name}"
+        function = self.builder.module.declare_intrinsic(name, fnty=ir.FunctionType(kind, [kind]))
+        return Value(self.builder, self.builder.call(function, [self.node]))
+
+
+class Memory:
+    """Consecutive scalars or vectors. Adding an index moves the start."""
+
+    def __init__(self, builder: Any, node: Any, kind: Any) -> None:
+        self.builder, self.kind = builder, kind
+        self.node = builder.bitcast(node, kind.as_pointer())
+
+    def __add__(self, index: Value | int) -> "Memory":
+        offset = index.node if isinstance(index, Value) else _INDEX(index)
+        return Memory(self.builder, self.builder.gep(self.node, [offset]), self.kind)
+
+    def __getitem__(self, index: Value | int) -> Value:
+        return Value(self.builder, self.builder.load((self + index).node, align=4))
+
+    def __setitem__(self, index: Value | int, value: Value) -> None:
+        self.builder.store(value.node, (self + index).node, align=4)
+
+
+class Trace:
+    """Records one function, whose vectors hold `lanes` numbers of `dtype`."""
+
+    def __init__(self, builder: Any, dtype: np.dtype[Any]) -> None:
+        self.builder, self.dtype = builder, dtype
+        self.lanes = VECTOR_BYTES // dtype.itemsize
+        self._scalar = ir.DoubleType() if dtype.itemsize == 8 else ir.FloatType()
+        self._vector = ir.VectorType(self._scalar, self.lanes)
+        self.zero = Value(builder, self._vector(None))
+
+    def _data(self, array: Value) -> Value:
+        """The address of a NumPy array's data, given the array's ``id``.
+
+        NumPy's binary interface puts it first after the object's header. Reading it here saves
+        a microsecond for each array of each call.
+        """
+        return self._memory(array + object.__basicsize__, _INDEX)[0]
+
+    def scalars(self, array: Value) -> Memory:
+        """The numbers in an array."""
+        return self._memory(self._data(array), self._scalar)
+
+    def indices(self, array: Value) -> Memory:
+        """The 64-bit integers in an array."""
+        return self._memory(self._data(array), _INDEX)
+
+    def aligned(self, array: Value) -> Memory:
+        """The vectors in an array, skipping up to one vector's bytes to align them."""
+        return self._memory((self._data(array) | (VECTOR_BYTES - 1)) + 1, self._vector)
+
+    def as_scalars(self, memory: Memory) -> Memory:
+        """The same memory, a number at a time."""
+        return Memory(self.builder, memory.node, self._scalar)
+
+    def registers(self, count: int, start: float = 0.0) -> Memory:
+        """Vectors, set to `start`, that stay in registers if they are indexed by Python integers."""
+        with self.builder.goto_entry_block():
+            self.builder.position_at_start(self.builder.block)
+            node = self.builder.alloca(ir.ArrayType(self._vector, count))
+        memory = Memory(self.builder, node, self._vector)
+        for i in range(count):
+            memory[i] = self.zero.like(start)
+        return memory
+
+    def spread(self, scalar: Value) -> Value:
+        """Copy a number to every lane."""
+        first = self.builder.insert_element(self.zero.node, scalar.node, _INDEX(0))
+        mask = ir.VectorType(ir.IntType(32), self.lanes)(None)
+        return Value(self.builder, self.builder.shuffle_vector(first, first, mask))
+
+    def bits(self, vector: Value) -> Value:
+        """Read numbers as integers of the same width."""
+        kind = ir.VectorType(ir.IntType(8 * self.dtype.itemsize), self.lanes)
+        return Value(self.builder, self.builder.bitcast(vector.node, kind))
+
+    def numbers(self, bits: Value) -> Value:
+        """The inverse of `bits`."""
+        return Value(self.builder, self.builder.bitcast(bits.node, self._vector))
+
+    def range(self, stop: Value | int, step: int = 1) -> Iterator[Value]:
+        """A loop from zero, whose body is recorded once."""
+        builder, before = self.builder, self.builder.block
+        test, body, after = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        index = Value(builder, builder.phi(_INDEX))
+        index.node.add_incoming(_INDEX(0), before)
+        builder.cbranch(builder.icmp_signed("<", index.node, index.like(stop).node), body, after)
+        builder.position_at_end(body)
+        yield index
+        index.node.add_incoming((index + step).node, builder.block)
+        builder.branch(test)
+        builder.position_at_end(after)
+
+    def _memory(self, address: Value, kind: Any) -> Memory:
+        return Memory(self.builder, self.builder.inttoptr(address.node, kind.as_pointer()), kind)
+
+
+def compiled(kernel: Callable[..., None], dtype: np.dtype[Any]) -> Callable[..., None]:
+    """Compile ``kernel(trace, *integers)``. The result takes the integers and releases the GIL."""
+    count = len(inspect.signature(kernel).parameters) - 1
+    source = ir.Module()
+    function = ir.Function(source, ir.FunctionType(ir.VoidType(), [_INDEX] * count), "kernel")
+    builder = ir.IRBuilder(function.append_basic_block())
+    kernel(Trace(builder, dtype), *(Value(builder, argument) for argument in function.args))
+    builder.ret_void()
+
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=llvm.get_host_cpu_name(), features=_FEATURES.flatten(), opt=2, jit=True
+    )
+    module = llvm.parse_assembly(str(source))
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_loop_rotate_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    native: Any = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * count)(
+        engine.get_function_address("kernel")
+    )
+    native.engine = engine  # owns the machine code
+    return native  # type: ignore[no-any-return]

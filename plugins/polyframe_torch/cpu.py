@@ -1,0 +1,52 @@
+"""Torch on the CPU, which runs the NumPy backend's kernels on the tensors' own memory."""
+
+from collections.abc import Callable
+
+import torch
+
+from polyframe.seam.arrays import Array
+from polyframe.seam.choice import host
+from polyframe.seam.neighbours import Search
+from polyframe.seam.radial import Radial
+from polyframe.seam.sums import Expansion
+from polyframe_torch.backend import TorchBackend
+
+
+class CpuBackend(TorchBackend):
+    """Torch on the CPU."""
+
+    def kernel_sum(self, expansion: Expansion) -> Callable[[Array], Array]:
+        return self._borrow(host().kernel_sum, super().kernel_sum, expansion)
+
+    def kernel_gradient(self, expansion: Expansion) -> Callable[[Array, Array], Array]:
+        return self._borrow(host().kernel_gradient, super().kernel_gradient, expansion)
+
+    def kernel_matrix(
+        self, radial: Radial, centres: Array, diagonal: Array, left: Array, right: Array
+    ) -> Array:
+        if radial.cutoff is not None:
+            return super().kernel_matrix(radial, centres, diagonal, left, right)
+        arrays = map(self.to_numpy, (centres, diagonal, left, right))
+        return torch.from_numpy(host().kernel_matrix(radial, *arrays))
+
+    def search(self, sample: Array) -> Search:
+        nearest = host().search(self.to_numpy(sample))
+        return lambda X, count: torch.from_numpy(nearest(self.to_numpy(X), count))
+
+    def _borrow(
+        self,
+        tuned: Callable[[Expansion], Callable[..., Array]],
+        generic: Callable[[Expansion], Callable[..., Array]],
+        expansion: Expansion,
+    ) -> Callable[..., Array]:
+        declined = generic(expansion)
+        if expansion.radial.cutoff is not None or self.tracked(*expansion.arrays):
+            return declined
+        fused = tuned(Expansion(expansion.radial, *map(self.to_numpy, expansion.arrays)))
+
+        def run(*arrays: Array) -> Array:
+            if self.tracked(*arrays):
+                return declined(*arrays)
+            return torch.from_numpy(fused(*map(self.to_numpy, arrays)))
+
+        return run

@@ -1,0 +1,24 @@
+"""Choosing the class of backend for a device."""
+
+from importlib.util import find_spec
+
+import torch
+
+from polyframe_torch.backend import TorchBackend
+from polyframe_torch.cpu import CpuBackend
+from polyframe_torch.cuda import CudaBackend
+
+
+def load(place: str | None) -> TorchBackend:
+    """Make the backend for a device; by default, Torch's default device."""
+    device = torch.empty(0, device=place).device  # fails if it is missing, and adds its index
+    if device.type == "cpu":
+        return CpuBackend(device)
+    if device.type != "cuda":
+        raise ValueError(f"polyframe runs on Torch's cpu and cuda devices, not on {device.type}")
+    # The fused kernels need Triton, which Torch lacks on Windows, and NVIDIA's instructions.
+    if torch.version.cuda and find_spec("triton"):
+        from polyframe_torch.fused import TritonBackend
+
+        return TritonBackend(device)
+    return CudaBackend(device)

@@ -1,0 +1,142 @@
+"""Fused kernel sums in Triton. `polyframe.seam.launch.Kernel` describes their arguments."""
+
+import triton
+import triton.language as tl
+
+from polyframe.seam import launch
+from polyframe_torch.radial import radial
+
+_GRADIENT, _MATRIX = tl.constexpr(launch.GRADIENT), tl.constexpr(launch.MATRIX)
+_SIZES = ["r", "k"]
+
+
+@triton.jit
+def _locate(X, G, points, weights, uses, r, padded, N: tl.constexpr, M: tl.constexpr, ROWS: tl.constexpr):
+    """This block's matrices, its member, the number of members, and its rows."""
+    per_member = tl.cdiv(r, ROWS)
+    member = (tl.program_id(0) // per_member).to(tl.int64)
+    uses += 4 * member
+    X += tl.load(uses) * N * r
+    G += tl.load(uses + 1) * M * r
+    points += tl.load(uses + 2) * (N + 2) * padded
+    weights += tl.load(uses + 3) * M * padded
+    rows = tl.program_id(0) % per_member * ROWS + tl.arange(0, ROWS)
+    return X, G, points, weights, member, (tl.num_programs(0) // per_member).to(tl.int64), rows
+
+
+@triton.jit(do_not_specialize=_SIZES)
+def narrow(
+    X, G, points, weights, uses, result, r, k, padded, span,
+    MODE: tl.constexpr, N: tl.constexpr, M: tl.constexpr, WIDTH: tl.constexpr,
+    HALVES: tl.constexpr, LOG: tl.constexpr, SHIFT: tl.constexpr, TINY: tl.constexpr,
+    FACTOR: tl.constexpr, ROWS: tl.constexpr, GROUP: tl.constexpr,
+):  # fmt: skip
+    """For few columns: each thread keeps its rows in registers, and reads one centre at a time."""
+    X, G, points, weights, member, members, rows = _locate(
+        X, G, points, weights, uses, r, padded, N, M, ROWS
+    )
+    zero = tl.zeros([ROWS], X.dtype.element_ty)
+    x, g, totals = (), (), ()
+    for j in tl.static_range(N):
+        x += (tl.load(X + j * r + rows, rows < r, 0.0),)
+    for t in tl.static_range(M if MODE == _GRADIENT else 0):
+        g += (tl.load(G + t * r + rows, rows < r, 0.0),)
+    for _ in tl.static_range(WIDTH):
+        totals += (zero,)
+    table = points if MODE == _GRADIENT else weights
+    start = tl.program_id(2) * span
+    for first in range(start, tl.minimum(start + span, padded), GROUP):
+        phis = ()
+        for p in tl.static_range(GROUP):
+            squared = zero + TINY
+            for j in tl.static_range(N):
+                difference = x[j] - tl.load(points + j * padded + first + p)
+                squared += difference * difference
+            phi = radial(squared, HALVES, LOG, SHIFT, TINY)
+            if MODE == _GRADIENT:
+                pulled = g[0] * tl.load(weights + first + p)
+                for t in tl.static_range(1, M):
+                    pulled += g[t] * tl.load(weights + t * padded + first + p)
+                phi *= pulled
+            phis += (phi,)
+        updated = ()
+        for t in tl.static_range(WIDTH):
+            part = phis[0] * tl.load(table + t * padded + first)
+            for p in tl.static_range(1, GROUP):
+                part += phis[p] * tl.load(table + t * padded + first + p)
+            updated += (totals[t] + part,)
+        totals = updated
+    result += ((tl.program_id(2) * members + member) * r + rows) * WIDTH
+    for t in tl.static_range(WIDTH):
+        tl.store(result + t, totals[t] * FACTOR, rows < r)
+
+
+@triton.jit
+def _slab(matrix, stride, top, columns, inside, HEIGHT: tl.constexpr, DEPTH: tl.constexpr):
+    """Rows ``top`` to ``top + DEPTH`` of a matrix with HEIGHT rows, and zeros past its edges."""
+    j = top + tl.arange(0, DEPTH)[:, None]
+    return tl.load(matrix + j * stride + columns[None, :], (j < HEIGHT) & inside, 0.0)
+
+
+@triton.jit
+def _product(a, b, total):
+    # In float32, three passes through the tensor cores give the precision of one plain product.
+    precision: tl.constexpr = "tf32x3" if a.dtype == tl.float32 else "ieee"
+    return tl.dot(a, b, total, input_precision=precision, out_dtype=a.dtype)
+
+
+@triton.jit
+def _inner(A, B, r, padded, rows, near, total, HEIGHT: tl.constexpr, DEPTH: tl.constexpr):
+    """Add the inner products of A's columns `rows` with B's columns `near`."""
+    for top in range(0, HEIGHT, DEPTH):
+        a = _slab(A, r, top, rows, rows[None, :] < r, HEIGHT, DEPTH)
+        total = _product(a.T, _slab(B, padded, top, near, True, HEIGHT, DEPTH), total)
+    return total
+
+
+@triton.jit(do_not_specialize=_SIZES)
+def wide(
+    X, G, points, weights, uses, result, r, k, padded, span,
+    MODE: tl.constexpr, N: tl.constexpr, M: tl.constexpr, WIDTH: tl.constexpr,
+    HALVES: tl.constexpr, LOG: tl.constexpr, SHIFT: tl.constexpr, TINY: tl.constexpr,
+    FACTOR: tl.constexpr, ROWS: tl.constexpr, GROUP: tl.constexpr, COLUMNS: tl.constexpr,
+    N_DEPTH: tl.constexpr, M_DEPTH: tl.constexpr, DIFFERENCES: tl.constexpr,
+):  # fmt: skip
+    """For many columns: tiles of rows by centres, with the products on the tensor cores."""
+    X, G, points, weights, member, members, rows = _locate(
+        X, G, points, weights, uses, r, padded, N, M, ROWS
+    )
+    zero = tl.zeros([ROWS, GROUP], X.dtype.element_ty)
+    totals = tl.zeros([ROWS, COLUMNS], X.dtype.element_ty)
+    norms = tl.zeros([ROWS], X.dtype.element_ty)
+    for top in range(0, N, N_DEPTH):
+        x = _slab(X, r, top, rows, rows[None, :] < r, N, N_DEPTH)
+        norms += tl.sum(x * x, 0)
+    table = points if MODE == _GRADIENT else weights
+    left, start = tl.program_id(1) * COLUMNS, tl.program_id(2) * span
+    for first in range(start, tl.minimum(start + span, padded), GROUP):
+        near = first + tl.arange(0, GROUP)
+        if DIFFERENCES:
+            squared = zero + TINY
+            for j in range(N):
+                coordinate = tl.load(X + j * r + rows, rows < r, 0.0)
+                difference = coordinate[:, None] - tl.load(points + j * padded + near)[None, :]
+                squared += difference * difference
+        else:
+            squared = norms[:, None] + tl.load(points + (N + 1) * padded + near)[None, :]
+            squared -= 2.0 * _inner(X, points, r, padded, rows, near, zero, N, N_DEPTH)
+            squared = tl.maximum(squared, zero + TINY)
+        phi = radial(squared, HALVES, LOG, SHIFT, TINY)
+        if MODE == _MATRIX:
+            entries = _inner(G, weights, r, padded, rows, near, phi * FACTOR, M, M_DEPTH)
+            inside = (rows[:, None] < r) & (near[None, :] < k)
+            tl.store(result + (member * k + near[None, :]) * r + rows[:, None], entries, inside)
+        else:
+            if MODE == _GRADIENT:
+                phi *= _inner(G, weights, r, padded, rows, near, zero, M, M_DEPTH)
+            slab = _slab(table, padded, left, near, True, WIDTH, COLUMNS)
+            totals = _product(phi, slab.T, totals)
+    if MODE != _MATRIX:
+        columns = left + tl.arange(0, COLUMNS)[None, :]
+        result += ((tl.program_id(2) * members + member) * r + rows[:, None]) * WIDTH
+        tl.store(result + columns, totals * FACTOR, (rows[:, None] < r) & (columns < WIDTH))

@@ -1,0 +1,34 @@
+"""Polyharmonic spline packages, cascades and data domains, on any array backend."""
+
+from polyframe.comparison import compare
+from polyframe.errors import BackendError, FactorisationError, InputError, PolyframeError
+from polyframe.fitting.cascade import fit_cascade
+from polyframe.fitting.model import Model
+from polyframe.operators.cascade import Cascade
+from polyframe.operators.domain import Domain
+from polyframe.operators.hausdorff import hausdorff
+from polyframe.operators.kernel import Kernel
+from polyframe.operators.package import Package
+from polyframe.seam.backend import Backend
+from polyframe.seam.choice import backends, use_backend
+from polyframe.seam.plugins import BackendSpec, hookimpl
+
+__all__ = [
+    "Backend",
+    "BackendError",
+    "BackendSpec",
+    "Cascade",
+    "Domain",
+    "FactorisationError",
+    "InputError",
+    "Kernel",
+    "Model",
+    "Package",
+    "PolyframeError",
+    "backends",
+    "compare",
+    "fit_cascade",
+    "hausdorff",
+    "hookimpl",
+    "use_backend",
+]

@@ -1,0 +1,5 @@
+"""``python -m polyframe``."""
+
+from polyframe.cli import app
+
+app(prog_name="polyframe")

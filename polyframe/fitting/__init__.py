@@ -1,0 +1,1 @@
+"""Choosing operators from data. Every heuristic lives here."""

@@ -1,0 +1,123 @@
+"""Reading data as people hold it, once, at the public edge."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from polyframe.errors import InputError
+from polyframe.seam.arrays import Array
+from polyframe.seam.backend import Backend
+from polyframe.seam.choice import host, move, owner
+
+_READY = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+def read(data: Any, name: str) -> tuple[Array, Backend]:
+    """Give `data` as float32 or float64 in its own library, and that library's backend.
+
+    Half types become float32, and integers float64. Missing cells become NaN.
+    """
+    if type(data) is np.ndarray and data.dtype in _READY:
+        return data, host()
+    source = owner(data)
+    if source is host():
+        data = _as_numpy(data, name)
+    xp = source.xp
+    if xp.isdtype(data.dtype, "complex floating"):
+        raise InputError(f"`{name}` is complex; pass its real and imaginary parts as columns")
+    single = xp.isdtype(data.dtype, "real floating") and xp.finfo(data.dtype).bits <= 32
+    with source.scope():
+        return xp.astype(data, xp.float32 if single else xp.float64, copy=False), source
+
+
+def training(data: Any, name: str, backend: Backend) -> Array:
+    """Copy finite `data`, of one or more axes, to the backend."""
+    array, source = read(data, name)
+    if array.ndim == 0 or 0 in array.shape:
+        raise InputError(f"`{name}` has shape {tuple(array.shape)}; it needs at least one row")
+    xp = backend.xp
+    array = move(array, source, backend)
+    array = xp.astype(array, array.dtype, copy=True)
+    if not np.isfinite(backend.largest(xp.abs(array))):
+        cells = backend.to_numpy(backend.detach(array))
+        index = tuple(int(i) for i in np.argwhere(~np.isfinite(cells))[0])
+        where = f"row {index[0]}" if len(index) == 1 else f"row {index[-2]}, column {index[-1]}"
+        member = f" of stack member {index[:-2]}" if len(index) > 2 else ""
+        raise InputError(
+            f"`{name}` has {cells[index]} in {where}{member}; drop or fill cells that are "
+            "missing or infinite"
+        )
+    return array
+
+
+def table(data: Any, name: str, backend: Backend) -> Array:
+    """Like `training`, for one ``(rows, columns)`` table outside autograd. 1-D is one column."""
+    array, source = read(data, name)
+    if array.ndim > 2:
+        raise InputError(f"`{name}` has shape {tuple(array.shape)}; it must be (rows, columns)")
+    return as_matrix(training(source.detach(array), name, backend))
+
+
+def per_row(data: Any, name: str, rows: int, backend: Backend) -> Array:
+    """Read one number, or one for each row, as a float64 column."""
+    array, _ = read(data, name)
+    if tuple(array.shape) not in ((), (rows,)):
+        raise InputError(f"`{name}` has shape {tuple(array.shape)}; pass one number, or {rows}")
+    array = training(array if array.ndim else array[None], name, backend)
+    return backend.xp.astype(array, backend.xp.float64)[:, None]
+
+
+def as_matrix(array: Array) -> Array:
+    """Make a 1-D array one column."""
+    return array[:, None] if array.ndim == 1 else array
+
+
+def as_query(X: Array, inputs: int, xp: Any) -> Array:
+    """Shape a query as ``(..., r, inputs)``. 1-D is many points of one input, else one point."""
+    if X.ndim < 2 and (inputs == 1 or X.shape == (inputs,)):
+        return xp.reshape(X, (X.shape[0] if X.ndim and inputs == 1 else 1, inputs))
+    if X.ndim < 2 or X.shape[-1] != inputs:
+        raise InputError(
+            f"`X` has shape {tuple(X.shape)}; it needs one row a point, and {inputs} columns"
+        )
+    return X
+
+
+def is_single(backend: Backend, *arrays: Array) -> bool:
+    """Whether all the arrays are float32."""
+    return all(array.dtype == backend.xp.float32 for array in arrays)
+
+
+def common_stack(**stacks: tuple[int, ...]) -> tuple[int, ...]:
+    """Broadcast the named stack shapes."""
+    try:
+        return np.broadcast_shapes(*stacks.values())
+    except ValueError:
+        given = ", ".join(f"{name} {tuple(stack)}" for name, stack in stacks.items())
+        raise InputError(f"the leading (stack) axes do not broadcast: {given}") from None
+
+
+def whole(value: Any, name: str, least: int, most: int | None = None) -> int:
+    """Check an integer setting."""
+    if hasattr(value, "__index__") and least <= value and (most is None or value <= most):
+        return operator.index(value)
+    allowed = f"at least {least}" if most is None else f"from {least} to {most}"
+    raise InputError(f"`{name}` is {value!r}; it must be an integer, {allowed}")
+
+
+def _as_numpy(data: Any, name: str) -> Array:
+    if hasattr(data, "toarray"):
+        raise InputError(f"`{name}` is a sparse matrix; pass {name}.toarray()")
+    try:
+        array = np.asarray(data)
+        if array.dtype == object:
+            missing = np.asarray(data.isna()) if hasattr(data, "isna") else False
+            cells = np.where(missing, np.nan, array)
+            imaginary = any(isinstance(cell, complex | np.complexfloating) for cell in cells.flat)
+            array = cells.astype(np.complex128 if imaginary else np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"`{name}` is not a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biufc":
+        raise InputError(f"`{name}` holds {array.dtype} items; it must hold numbers")
+    return np.where(data.mask, np.nan, array) if np.ma.is_masked(data) else array

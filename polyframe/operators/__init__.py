@@ -1,0 +1,1 @@
+"""Immutable operators that do exactly what their formulas say."""

@@ -1,0 +1,136 @@
+"""The public edge that all operators share."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Self
+
+from polyframe.errors import InputError
+from polyframe.inputs import as_query, common_stack, read
+from polyframe.seam.arrays import Array, by_rows
+from polyframe.seam.backend import Backend
+from polyframe.seam.choice import load, move, owner
+
+
+class Operator(ABC):
+    """Something immutable that lives on a backend and answers queries."""
+
+    _backend: Backend
+    _inputs: int
+    _single: bool
+    """Whether the training data were float32."""
+
+    @property
+    def backend(self) -> Backend:
+        """Where calls run."""
+        return self._backend
+
+    def to(self, backend: str | Backend) -> Self:
+        """The same operator on another backend or device, with nothing solved again.
+
+        Examples
+        --------
+        >>> import polyframe as pf
+        >>> pf.Package([0.0, 1.0], [1.0, 3.0]).to("torch:cpu").backend
+        <Backend torch:cpu>
+        """
+        target = load(backend)
+        if target is self._backend:
+            return self
+        moved = copy.copy(self)
+        moved._backend = target
+        with target.scope():
+            moved._relocate(lambda array: move(array, self._backend, target))
+        return moved
+
+    @abstractmethod
+    def _relocate(self, carry: Callable[[Array], Array]) -> None:
+        """In a shallow copy that has its new backend, replace the arrays and drop the caches."""
+
+    def _copy(self, array: Array) -> Array:
+        """A copy to hand out, in the precision of the training data."""
+        xp = self._backend.xp
+        with self._backend.scope():
+            return xp.astype(array, xp.float32 if self._single else xp.float64, copy=True)
+
+
+class Function(Operator):
+    """A differentiable map from n inputs to m outputs, or a stack of them.
+
+    Subclasses work on blocks of rows that are on the backend and have the result's dtype.
+    """
+
+    _outputs: int
+    _flat: bool
+    """Whether results drop the axis of outputs."""
+    _stack: tuple[int, ...]
+    _width: int
+    """Temporary elements for each row of a query."""
+
+    def __call__(self, X: Any) -> Array:
+        """Evaluate at ``(..., r, n)`` points, giving ``(..., r, m)``."""
+        Y = self._answer("_forward", self._width, X)
+        return Y[..., 0] if self._flat else Y
+
+    def vjp(self, X: Any, G: Any) -> Array:
+        """The ``(..., r, n)`` gradient of ``sum(G * self(X))``, for G shaped like the output."""
+        return self._answer("_backward", self._width, X, G)
+
+    def jacobian(self, X: Any) -> Array:
+        """The ``(..., r, m, n)`` derivatives of each output by each input."""
+        J = self._answer("_jacobian", self._width + self._outputs * self._inputs, X)
+        shape = (*J.shape[:-1], self._outputs, self._inputs)
+        return J if self._flat else owner(J).xp.reshape(J, shape)
+
+    @abstractmethod
+    def _forward(self, X: Array) -> Array: ...
+
+    @abstractmethod
+    def _backward(self, X: Array, G: Array) -> Array: ...
+
+    @abstractmethod
+    def _jacobian(self, X: Array) -> Array:
+        """With the last two axes merged: ``(..., r, m * n)``."""
+
+    def _read(self, X: Any) -> tuple[Array, Backend]:
+        return read(X, "X")
+
+    def _answer(self, method: str, width: int, data: Any, *cotangent: Any) -> Array:
+        X, source = self._read(data)
+        arrays = [as_query(X, self._inputs, source.xp)]
+        if cotangent:
+            arrays.append(self._cotangent(*cotangent, arrays[0], source))
+        if source is self._backend:
+            return self._run(method, width, arrays)
+        if source.tracked(*arrays):  # a graph cannot follow the query, so the operator moves
+            return self.to(source)._run(method, width, arrays)
+        result = self._run(method, width, [move(a, source, self._backend) for a in arrays])
+        if source.xp is not self._backend.xp:
+            result = self._backend.detach(result)
+        return move(result, self._backend, source)
+
+    def _run(self, method: str, width: int, arrays: list[Array]) -> Array:
+        backend, xp, X = self._backend, self._backend.xp, arrays[0]
+        dtype, function = X.dtype if self._single else xp.float64, getattr(self, method)
+        if self._stack or X.ndim > 2 or arrays[-1].ndim > 2:
+            stacks = {name: array.shape[:-2] for name, array in zip("XG", arrays, strict=False)}
+            width *= max(math.prod(common_stack(operator=self._stack, **stacks)), 1)
+
+        def block(*arrays: Array) -> Array:
+            return function(*[a if a.dtype == dtype else xp.astype(a, dtype) for a in arrays])
+
+        with backend.scope():
+            return by_rows(xp, block, arrays, 4 * backend.chunk // width)
+
+    def _cotangent(self, data: Any, X: Array, source: Backend) -> Array:
+        G, holder = read(data, "G")
+        given, rows = tuple(G.shape), X.shape[-2]
+        if self._flat:
+            G = G[..., None]
+        if G.ndim == 1 and rows == 1:
+            G = G[None, :]
+        if tuple(G.shape[-2:]) != (rows, self._outputs):
+            needed = (rows,) if self._flat else (rows, self._outputs)
+            raise InputError(f"`G` has shape {given}; like the output, it must end in {needed}")
+        return move(G, holder, source)

@@ -1,0 +1,92 @@
+"""Packages stacked in depth."""
+
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+
+from polyframe.errors import InputError
+from polyframe.inputs import common_stack
+from polyframe.operators.base import Function
+from polyframe.operators.package import Package
+from polyframe.seam.arrays import Array
+from polyframe.seam.backend import Backend
+from polyframe.seam.choice import load
+
+
+class Cascade(Function):
+    """The composition of packages, each fed the outputs of the one before. P1 (30).
+
+    Parameters
+    ----------
+    packages
+        First to last. Their stacks broadcast.
+    backend
+        By default, that of the first package. The others are moved there.
+
+    Examples
+    --------
+    >>> import polyframe as pf
+    >>> line = pf.Kernel.classical()
+    >>> double = pf.Package([0.0, 1.0], [0.0, 2.0], kernel=line)
+    >>> c = pf.Cascade([double, double])
+    >>> c([0.25]).round(6), c.jacobian([0.25]).round(6)
+    (array([1.]), array([[4.]]))
+    """
+
+    def __init__(
+        self, packages: Iterable[Package], *, backend: str | Backend | None = None
+    ) -> None:
+        layers = tuple(packages) if isinstance(packages, Iterable) else ()
+        if not layers or not all(isinstance(layer, Package) for layer in layers):
+            raise InputError("`packages` must be a sequence of one or more Package objects")
+        for i, (before, after) in enumerate(pairwise(layers)):
+            if before._outputs != after._inputs:
+                raise InputError(
+                    f"package {i} has {before._outputs} outputs, but package {i + 1} takes "
+                    f"{after._inputs} inputs; they must be equal"
+                )
+        first, last = layers[0], layers[-1]
+        self._stack = common_stack(**{f"package {i}": p._stack for i, p in enumerate(layers)})
+        self._backend = first.backend if backend is None else load(backend)
+        self._packages = tuple(layer.to(self._backend) for layer in layers)
+        self._inputs, self._outputs, self._flat = first._inputs, last._outputs, last._flat
+        self._single = all(layer._single for layer in layers)
+        self._width = sum(layer._width for layer in layers)
+
+    @property
+    def packages(self) -> tuple[Package, ...]:
+        """First to last."""
+        return self._packages
+
+    def __repr__(self) -> str:
+        stack = f"stack {self._stack} of " if self._stack else ""
+        sizes = f"{len(self._packages)} packages, {self._inputs} -> {self._outputs}"
+        return f"<Cascade: {stack}{sizes}, on {self._backend}>"
+
+    def _forward(self, X: Array) -> Array:
+        for package in self._packages:
+            X = package._forward(X)
+        return X
+
+    def _backward(self, X: Array, G: Array) -> Array:
+        return self._pull_back(self._layer_inputs(X), G)
+
+    def _jacobian(self, X: Array) -> Array:
+        xp, inputs = self._backend.xp, self._layer_inputs(X)
+        eye = xp.eye(self._outputs, dtype=X.dtype, device=self._backend.device)
+        shape = (X.shape[-2], self._outputs)
+        rows = (xp.broadcast_to(eye[t, :], shape) for t in range(self._outputs))
+        return xp.concat([self._pull_back(inputs, G) for G in rows], axis=-1)
+
+    def _layer_inputs(self, X: Array) -> list[Array]:
+        inputs = [X]
+        for package in self._packages[:-1]:
+            inputs.append(package._forward(inputs[-1]))
+        return inputs
+
+    def _pull_back(self, inputs: list[Array], G: Array) -> Array:
+        for package, X in zip(reversed(self._packages), reversed(inputs), strict=True):
+            G = package._backward(X, G)
+        return G
+
+    def _relocate(self, carry: Callable[[Array], Array]) -> None:
+        self._packages = tuple(package.to(self._backend) for package in self._packages)

@@ -1,0 +1,182 @@
+"""The set of points that lie on a sample's manifold."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from polyframe.errors import InputError
+from polyframe.inputs import as_query, is_single, per_row, read, table, whole
+from polyframe.operators.base import Operator
+from polyframe.operators.neighbourhoods import Balls, Neighbourhoods
+from polyframe.operators.weight import second_moment, tabulate
+from polyframe.seam.arrays import Array
+from polyframe.seam.backend import Backend
+from polyframe.seam.choice import choose, move
+
+_DEVIATIONS = 3
+"""How far, in standard deviations of its neighbours, a point may lie along the tangent plane."""
+
+
+class Domain(Operator):
+    """The points around which `sample` looks like a plane of dimension `dim`.
+
+    Parameters
+    ----------
+    sample
+        ``(N, n)``, or ``(N,)`` for one coordinate.
+    dim
+        The dimension of the manifold, from 1 to n.
+    radius
+        The reach of a neighbourhood: a number, or one for each sample row, in which case a query
+        takes that of its nearest row.
+    threshold
+        The least eigenvalue that counts as a direction, in units of the squared radius. By
+        default, half of what a flat, dense sample gives.
+    weight
+        A neighbour's weight as a function of distance / radius that never rises, or the name
+        "constant" (the default), "triangular", "epanechnikov" or "biweight".
+    backend
+        A name such as ``"torch:cuda"``. By default, the library that holds the sample.
+
+    Examples
+    --------
+    >>> import numpy as np, polyframe as pf
+    >>> angle = np.linspace(0, 2 * np.pi, 400)
+    >>> circle = pf.Domain(np.c_[np.cos(angle), np.sin(angle)], dim=1, radius=0.1)
+    >>> circle.contains([[0.6, 0.8], [0.0, 1.08], [0.0, 0.0]])
+    array([ True, False, False])
+    """
+
+    def __init__(
+        self,
+        sample: Any,
+        *,
+        dim: int,
+        radius: Any,
+        threshold: float | None = None,
+        weight: str | Callable[[float], Any] | None = None,
+        backend: str | Backend | None = None,
+    ) -> None:
+        self._backend = backend = choose(backend, sample)
+        xp, weights = backend.xp, tabulate(weight)
+        with backend.scope():
+            sample = table(sample, "sample", backend)
+            rows, self._inputs = sample.shape
+            self._single = is_single(backend, sample)
+            self._sample = xp.astype(sample, xp.float64)
+            self._dim = whole(dim, "dim", 1, self._inputs)
+            if rows <= dim or not xp.any(sample != sample[:1, :]):
+                raise InputError(f"`sample` needs more than {dim} distinct rows for dim={dim}")
+            radii = backend.detach(per_row(radius, "radius", rows, backend))
+            if backend.largest(-radii) >= 0:
+                raise InputError("`radius` must be positive")
+            self._radii, self._weights = radii, backend.asarray(weights)
+        if threshold is None:
+            threshold = second_moment(weights, dim) / 2
+        if not isinstance(threshold, Real) or not 0 < float(threshold) < 1:
+            raise InputError(
+                f"`threshold` is {threshold!r}; it is in units of radius^2, so between 0 and 1"
+            )
+        self._threshold = float(threshold)
+
+    @property
+    def dim(self) -> int:
+        """The dimension of the manifold."""
+        return self._dim
+
+    @property
+    def threshold(self) -> float:
+        """The least eigenvalue that counts towards `rank`."""
+        return self._threshold
+
+    def spectrum(self, X: Any) -> Array:
+        """The ``(r, n)`` descending eigenvalues of Sigma(x) / radius^2, P2 (4).
+
+        They are zero where no neighbour is in reach.
+        """
+        return self._answer(X, Neighbourhoods.spectrum, (self._inputs,))
+
+    def rank(self, X: Any) -> Array:
+        """How many eigenvalues reach the threshold, ``(r,)``. P2 asks for ``rank == dim``."""
+        return self._answer(X, lambda near: self._rank(near.spectrum()), (), missing=0)
+
+    def score(self, X: Any) -> Array:
+        """How far outside each point is, ``(r,)``: 0 amid its neighbours, 1 at the domain's edge.
+
+        It is the offset from the neighbours' mean, measured against ``sqrt(threshold) * radius``
+        across their tangent plane and also against their spread along it. Where the rank is not
+        `dim`, it exceeds 1.
+        """
+        return self._answer(X, self._score, ())
+
+    def contains(self, X: Any) -> Array:
+        """Whether each point lies in the domain, ``(r,)``: exactly ``score(X) <= 1``."""
+        X, source = read(X, "X")
+        return self.score(source.detach(X)) <= 1
+
+    def tangent(self, X: Any) -> Array:
+        """``(r, n, dim)`` orthonormal bases; NaN where the neighbours span fewer directions."""
+
+        def measure(near: Neighbourhoods) -> Array:
+            xp, (spread, basis) = self._backend.xp, near.plane(self._dim)
+            basis = xp.where(spread[:, None, -1:] > 0, basis, xp.full_like(basis, np.nan))
+            return xp.reshape(basis, (basis.shape[0], self._inputs * self._dim))
+
+        return self._answer(X, measure, (self._inputs, self._dim))
+
+    def __repr__(self) -> str:
+        sizes = f"dimension {self._dim} in {self._inputs}, {self._sample.shape[0]} rows"
+        return f"<Domain: {sizes}, on {self._backend}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_balls"}
+
+    @cached_property
+    def _balls(self) -> Balls:
+        return Balls(self._backend, self._sample, self._radii, self._weights)
+
+    def _rank(self, spectrum: Array) -> Array:
+        xp = self._backend.xp
+        return xp.sum(xp.astype(spectrum >= self._threshold, xp.int64), axis=1, keepdims=True)
+
+    def _score(self, near: Neighbourhoods) -> Array:
+        xp, dim, threshold = self._backend.xp, self._dim, self._threshold
+        spread, basis = near.plane(dim)
+        along = near.mean[:, None, :] @ basis
+        across = near.mean - (along @ basis.mT)[:, 0, :]
+        squared = xp.sum(across**2, axis=1, keepdims=True) / threshold + xp.sum(
+            along[:, 0, :] ** 2 / (threshold + _DEVIATIONS**2 * spread), axis=1, keepdims=True
+        )
+        offset, spectrum = xp.sqrt(squared), near.spectrum()
+        beside = spectrum[:, dim - 1 : min(dim + 1, self._inputs)]
+        gap = xp.min(xp.abs(beside - threshold), axis=1, keepdims=True)  # to the right rank
+        refused = xp.maximum(offset, 1.000001 + gap / threshold)
+        return xp.where(self._rank(spectrum) == dim, offset, refused)
+
+    def _answer(
+        self,
+        data: Any,
+        measure: Callable[[Neighbourhoods], Array],
+        shape: tuple[int, ...],
+        missing: float = np.nan,
+    ) -> Array:
+        """Apply `measure`, whose results are matrices, and give each row `shape`."""
+        backend, xp = self._backend, self._backend.xp
+        X, source = read(data, "X")
+        if source.tracked(X) and missing != 0:
+            raise InputError("`X` requires grad, but a Domain is not differentiable; detach it")
+        X = move(source.detach(as_query(X, self._inputs, source.xp)), source, backend)
+        with backend.scope():
+            result = self._balls.measure(xp.reshape(X, (math.prod(X.shape[:-1]), self._inputs)), measure, self._dim, missing)
+            if self._single and is_single(backend, X) and result.dtype == xp.float64:
+                result = xp.astype(result, xp.float32)
+            return move(xp.reshape(result, (*X.shape[:-1], *shape)), backend, source)
+
+    def _relocate(self, carry: Callable[[Array], Array]) -> None:
+        self._sample, self._radii, self._weights = map(
+            carry, (self._sample, self._radii, self._weights)
+        )

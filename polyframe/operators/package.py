@@ -1,0 +1,237 @@
+"""Many polyharmonic splines on shared centres."""
+
+import copy
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from polyframe.errors import FactorisationError, InputError
+from polyframe.inputs import as_matrix, common_stack, is_single, per_row, training
+from polyframe.operators.base import Function
+from polyframe.operators.frame import DEFAULT_CUTOFF, Frame
+from polyframe.operators.kernel import Kernel
+from polyframe.operators.repeats import Repeats
+from polyframe.operators.rounding import single_reach, value_range
+from polyframe.operators.spline import Spline
+from polyframe.operators.system import System, refuse_if_too_large
+from polyframe.operators.tail import Tail, tail_terms
+from polyframe.seam.arrays import Array, squared_norms
+from polyframe.seam.backend import Backend
+from polyframe.seam.choice import choose
+
+
+class Package(Function):
+    """The splines that take `values` at `centres`, solved with one factorisation.
+
+    Parameters
+    ----------
+    centres
+        ``(..., k, n)``, or ``(k,)`` for one input. Leading axes are stacks, and broadcast.
+    values
+        ``(..., k, m)``, or ``(k,)`` for one output, whose axis results then drop.
+    kernel
+        By default ``Kernel.from_cutoff(0.01 / diameter)``, so that units do not matter.
+    smoothing
+        Added to the kernel matrix's diagonal: a number, or one for each centre. Zero interpolates.
+    backend
+        A name such as ``"torch:cuda"``. By default, the library that holds the data.
+
+    Examples
+    --------
+    >>> import polyframe as pf
+    >>> corners = [[0, 0], [1, 0], [0, 1], [1, 1]]
+    >>> p = pf.Package(corners, [0, 1, 2, 3], kernel=pf.Kernel.classical())
+    >>> p([[0.5, 0.25]]).round(6), p.jacobian([[0.5, 0.25]]).round(6)
+    (array([1.]), array([[1., 2.]]))
+    """
+
+    def __init__(
+        self,
+        centres: Any,
+        values: Any,
+        *,
+        kernel: Kernel | None = None,
+        smoothing: Any = 0.0,
+        backend: str | Backend | None = None,
+    ) -> None:
+        if not isinstance(kernel, Kernel | None):
+            raise InputError(f"`kernel` is {kernel!r}; pass a Kernel, such as Kernel.classical(2)")
+        self._backend, self._kernel = choose(backend, centres, values), kernel
+        xp = self._backend.xp
+        with self._backend.scope():
+            centres = as_matrix(training(centres, "centres", self._backend))
+            self._single_centres = is_single(self._backend, centres)
+            self._centres, self._inputs = xp.astype(centres, xp.float64), centres.shape[-1]
+            self._smoothing = per_row(smoothing, "smoothing", centres.shape[-2], self._backend)
+            if self._backend.largest(-self._smoothing) > 0:
+                raise InputError("`smoothing` must not be negative")
+            self._frame = Frame.around(self._backend, self._centres, kernel)
+            self._fit(values)
+
+    @property
+    def centres(self) -> Array:
+        """``(..., k, n)``"""
+        return self._copy(self._centres)
+
+    @property
+    def values(self) -> Array:
+        """``(..., k, m)``, or ``(k,)`` if they were given so."""
+        return self._copy(self._values[..., 0] if self._flat else self._values)
+
+    @property
+    def coefficients(self) -> Array:
+        """Lambda of P1 (10), in the caller's units and the shape of `values`."""
+        with self._backend.scope():
+            coefficients = self._weights / self._frame.diameter**self._order
+        return self._copy(coefficients[..., 0] if self._flat else coefficients)
+
+    @property
+    def kernel(self) -> Kernel | None:
+        """The kernel; None for the default on a stack of centres, where each has its own."""
+        if self._kernel is None and self._centres.ndim == 2:
+            return Kernel.from_cutoff(DEFAULT_CUTOFF / self._backend.largest(self._frame.diameter))
+        return self._kernel
+
+    @property
+    def smoothing(self) -> float | Array:
+        """A number, or ``(k,)``."""
+        if self._smoothing.shape[0] == 1:
+            return self._backend.largest(self._smoothing)
+        return self._copy(self._smoothing[:, 0])
+
+    def with_values(self, values: Any) -> "Package":
+        """The package with other values at the same centres, without factorising again.
+
+        Examples
+        --------
+        >>> Package([0.0, 1.0, 2.0], [0.0, 1.0, 4.0]).with_values([5, 6, 7])([1.0]).round(6)
+        array([6.])
+        """
+        with self._backend.scope():
+            other = copy.copy(self)
+            other._system, other._repeats = self._system, self._repeats
+            other._fit(values)
+        return other
+
+    def __repr__(self) -> str:
+        stack = f"stack {self._stack} of " if self._stack else ""
+        sizes = f"{self._centres.shape[-2]} centres, {self._inputs} -> {self._outputs}"
+        return f"<Package: {stack}{sizes}, on {self._backend}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key not in _CACHES}
+
+    # Solving
+
+    @property
+    def _order(self) -> int:
+        return 2 if self._kernel is None else self._kernel.order
+
+    @property
+    def _degree(self) -> int | None:
+        return None if self._kernel is None else self._kernel.degree
+
+    @cached_property
+    def _repeats(self) -> Repeats:
+        return Repeats(self._backend, self._centres, self._smoothing)
+
+    @cached_property
+    def _diagonal(self) -> Array:
+        return self._smoothing / self._frame.diameter**self._order + self._repeats.mask
+
+    @cached_property
+    def _system(self) -> System:
+        refuse_if_too_large(self._backend, self._kernel, self._centres)
+        centres, single = self._frame(self._centres), self._single_centres
+        return System(self._backend, self._kernel, self._frame, centres, self._diagonal, single)
+
+    def _fit(self, data: Any) -> None:
+        backend, xp, (k, n) = self._backend, self._backend.xp, self._centres.shape[-2:]
+        given = training(data, "values", backend)
+        values = xp.astype(as_matrix(given), xp.float64)
+        if values.shape[-2] != k:
+            raise InputError(
+                f"`values` has shape {tuple(given.shape)} and there are {k} centres; "
+                f"it must be ({k},) or (..., {k}, outputs)"
+            )
+        self._stack = common_stack(centres=self._centres.shape[:-2], values=values.shape[:-2])
+        self._values, self._flat, self._outputs = values, given.ndim == 1, values.shape[-1]
+        self._single = self._single_centres and is_single(backend, given)
+        self._width = tail_terms(n, self._degree) + self._outputs
+        self._repeats.check(values)
+        self._weights, self._beta = self._system.solve(values)
+        self._has_graph = backend.tracked(self._weights)
+        self._check_residual()
+
+    def _check_residual(self) -> None:
+        backend, xp = self._backend, self._backend.xp
+        centres, values, weights, beta, diagonal = map(
+            backend.detach,
+            (self._frame(self._centres), self._values, self._weights, self._beta, self._diagonal),
+        )
+        fitted = self._system.spline(centres, weights, beta).values(centres) + diagonal * weights
+        scale = value_range(backend, values) + 1e-6 * xp.abs(values)
+        error = backend.largest(xp.abs(fitted - values) / scale)
+        if not error <= 1e-5:
+            raise FactorisationError(
+                f"the solved spline misses its values by {error:.1g} of their range: centres lie "
+                f"too close together for a kernel of order {self._order}; pass smoothing > 0, "
+                "merge the closest centres, or use a lower order"
+            )
+
+    # Evaluating
+
+    def _make_spline(self, dtype: Any) -> Spline:
+        xp, radial = self._backend.xp, self._frame.radial(self._kernel)
+        arrays = (self._frame(self._centres), self._weights, self._beta)
+        tail = Tail(self._backend, self._inputs, self._degree)
+        return Spline(self._backend, radial, tail, *(xp.astype(a, dtype, copy=False) for a in arrays))
+
+    @cached_property
+    def _splines(self) -> dict[Any, Spline]:
+        return {}
+
+    @cached_property
+    def _reach(self) -> float:
+        if self._kernel is not None and self._kernel.cutoff:
+            return 0.0
+        solution = self._values, self._weights, self._beta
+        return single_reach(self._backend, self._order, self._degree or 2, *solution)
+
+    def _enter(self, X: Array, *others: Array) -> tuple[Spline, Array]:
+        """The query in the frame, and the spline, in the cheapest dtype that is accurate."""
+        backend, xp, x = self._backend, self._backend.xp, self._frame(X)
+        if X.dtype != x.dtype and self._reach and 0 not in x.shape:
+            far = squared_norms(xp, backend.detach(x)) > self._reach**2
+            if not backend.largest(xp.astype(far, xp.float32)):
+                x = xp.astype(x, xp.float32)
+        if self._has_graph or backend.tracked(X, *others):  # a graph belongs to one call
+            return self._make_spline(x.dtype), x
+        if (spline := self._splines.get(x.dtype)) is None:
+            spline = self._splines[x.dtype] = self._make_spline(x.dtype)
+        return spline, x
+
+    def _forward(self, X: Array) -> Array:
+        spline, x = self._enter(X)
+        Y = spline.values(x)
+        return Y if Y.dtype == X.dtype else self._backend.xp.astype(Y, X.dtype)
+
+    def _backward(self, X: Array, G: Array) -> Array:
+        xp, (spline, x) = self._backend.xp, self._enter(X, G)
+        gradient = spline.vjp(x, xp.astype(G, x.dtype, copy=False))
+        return xp.astype(gradient / self._frame.diameter, X.dtype, copy=False)
+
+    def _jacobian(self, X: Array) -> Array:
+        xp, (spline, x) = self._backend.xp, self._enter(X)
+        J = spline.jacobian(x)
+        J = xp.reshape(J, (*J.shape[:-2], self._outputs * self._inputs))
+        return xp.astype(J / self._frame.diameter, X.dtype, copy=False)
+
+    def _relocate(self, carry: Callable[[Array], Array]) -> None:
+        for name in ("_centres", "_values", "_smoothing", "_weights", "_beta"):
+            setattr(self, name, carry(getattr(self, name)))
+        self._frame = Frame(carry(self._frame.origin), carry(self._frame.diameter))
+
+
+_CACHES = ("_repeats", "_diagonal", "_system", "_splines", "_reach")
+"""Left out of copies and pickles, and made again when they are needed."""

@@ -1,0 +1,107 @@
+"""Evaluating and differentiating a solved spline, in its own frame."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from polyframe.operators.tail import Tail
+from polyframe.seam.arrays import Array, lift, members
+from polyframe.seam.backend import Backend
+from polyframe.seam.radial import Radial
+from polyframe.seam.sums import Expansion
+
+
+class Spline:
+    """``phi(x, centres) @ weights + P(x) @ beta``, in the one dtype of those arrays."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        radial: Radial,
+        tail: Tail,
+        centres: Array,
+        weights: Array,
+        beta: Array,
+    ) -> None:
+        self._backend, self._tail, self._beta = backend, tail, beta
+        self._expansion = Expansion(radial, centres, weights, tail.lifted(beta))
+
+    @cached_property
+    def _sum(self) -> Callable[[Array], Array]:
+        return self._backend.kernel_sum(self._expansion)
+
+    @cached_property
+    def _gradient(self) -> Callable[[Array, Array], Array]:
+        return self._backend.kernel_gradient(self._expansion)
+
+    def values(self, X: Array) -> Array:
+        """Map ``(..., r, n)`` to ``(..., r, m)``."""
+        if self._backend.tracked(X, *self._expansion.arrays):
+            values = _tracked_sum(self._backend, self._expansion, X)
+        else:
+            values = self._sum(X)
+        return values + self._tail.curved_values(X, self._beta) if self._tail.is_curved else values
+
+    def vjp(self, X: Array, G: Array) -> Array:
+        """The ``(..., r, n)`` gradient of ``sum(G * values(X))``."""
+        if self._backend.tracked(X, G, *self._expansion.arrays):
+            gradient = self._backend.kernel_gradient(self._expansion)(X, G)
+        else:
+            gradient = self._gradient(X, G)
+        if self._tail.is_curved:
+            return gradient + self._tail.curved_gradient(X, self._beta, G)
+        return gradient
+
+    def jacobian(self, X: Array) -> Array:
+        """Map ``(..., r, n)`` to ``(..., r, m, n)``."""
+        backend, xp = self._backend, self._backend.xp
+        (k, n), m = self._expansion.centres.shape[-2:], self._beta.shape[-1]
+        if m == 1:
+            return self.vjp(X, xp.ones_like(X[..., :1]))[..., None, :]
+        step = max(16 * backend.chunk // (members(*self._expansion.arrays) * k * (n + 1)), 1)
+        blocks = [self._jacobian(X, slice(t, min(t + step, m))) for t in range(0, m, step)]
+        return xp.concat(blocks, axis=-2)
+
+    def _jacobian(self, X: Array, outputs: slice) -> Array:
+        """P1 (45) as ``x * sum(theta * weights) - sum(theta * weights * c)``: one kernel sum."""
+        backend, xp, expansion = self._backend, self._backend.xp, self._expansion
+        weights, tail = expansion.weights[..., outputs], expansion.tail[..., outputs]
+        moments = weights[..., None] * lift(xp, expansion.centres)[..., None, :-1]
+        flat = xp.reshape(moments, (*moments.shape[:-2], -1))
+        sums = _tracked_sum(backend, _without_tail(backend, expansion.radial.slope, expansion.centres, flat), X)
+        sums = xp.reshape(sums, (*sums.shape[:-1], *moments.shape[-2:]))
+        along = sums[..., :1] + 2 * tail[..., None, -1, :, None]
+        jacobian = X[..., None, :] * along - sums[..., 1:] + tail[..., None, 1:-1, :].mT
+        if self._tail.is_curved:
+            ones = xp.ones_like(X[..., :1])
+            betas = (self._beta[..., t : t + 1] for t in range(outputs.start, outputs.stop))
+            curved = [self._tail.curved_gradient(X, beta, ones) for beta in betas]
+            return jacobian + xp.stack(curved, axis=-2)
+        return jacobian
+
+
+def _without_tail(backend: Backend, radial: Radial, centres: Array, weights: Array) -> Expansion:
+    shape = (centres.shape[-1] + 2, weights.shape[-1])
+    zeros = backend.xp.zeros(shape, dtype=weights.dtype, device=backend.device)
+    return Expansion(radial, centres, weights, zeros)
+
+
+def _tracked_sum(backend: Backend, expansion: Expansion, X: Array) -> Array:
+    """A kernel sum with its backward pass, which recomputes phi and so stores no matrix."""
+    radial = expansion.radial
+
+    def forward(X: Array, *arrays: Array) -> Array:
+        return backend.kernel_sum(Expansion(radial, *arrays))(X)
+
+    def backward(by: int, G: Array, _: Array, X: Array, *arrays: Array) -> Array:
+        centres, weights, _tail = arrays
+        if by == 0:
+            return backend.kernel_gradient(Expansion(radial, *arrays))(X, G)
+        if by == 3:
+            return backend.matmul(lift(backend.xp, X).mT, G)
+        # phi is symmetric, so the centres and weights see the queries as centres weighted by G.
+        mirrored = _without_tail(backend, radial, X, G)
+        if by == 1:
+            return backend.kernel_gradient(mirrored)(centres, weights)
+        return _tracked_sum(backend, mirrored, centres)
+
+    return backend.differentiable(forward, backward, X, *expansion.arrays)

@@ -1,0 +1,144 @@
+"""The linear system of a package, in split form.
+
+With A = Phi + diag(smoothing), and the kernel's polynomial part written as P S P',
+
+    [ A      P      ] [ Lambda ]   [ Y ]
+    [ P'  -inv(S)   ] [ beta   ] = [ h ]
+
+is P1 (10) for h = 0, and a classical spline where the corner is zero. The huge entries of S never
+meet those of Phi: an orthonormal basis U of P's columns splits Lambda into U a and a remainder, on
+which A is positive definite. That leaves one Cholesky factor and a system of P's size.
+"""
+
+import numpy as np
+
+from polyframe.errors import FactorisationError, InputError
+from polyframe.operators.frame import Frame
+from polyframe.operators.kernel import Kernel
+from polyframe.operators.spline import Spline
+from polyframe.operators.tail import Tail, tail_terms
+from polyframe.seam.arrays import Array, join, members
+from polyframe.seam.backend import Backend
+from polyframe.seam.solvers import Solver
+
+
+class System:
+    """The factorised system for ``(..., k, n)`` centres in `frame`, and a ``(..., k, 1)`` diagonal.
+
+    `single` says that the caller's coordinates were float32.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        kernel: Kernel | None,
+        frame: Frame,
+        centres: Array,
+        diagonal: Array,
+        single: bool,
+    ) -> None:
+        xp, n = backend.xp, centres.shape[-1]
+        degree = None if kernel is None else kernel.degree
+        self._backend, self._radial = backend, frame.radial(kernel)
+        self._tail = Tail(backend, n, degree)
+        self._given = centres, diagonal
+        centres, diagonal = backend.detach(centres), backend.detach(diagonal)
+        centres = xp.broadcast_to(centres, (*diagonal.shape[:-1], n))
+
+        U, sigma, Vt = xp.linalg.svd(self._tail.basis(centres), full_matrices=False)
+        sigma, identity = sigma[..., None], self._eye(Vt.shape[-1])
+        if degree is None:
+            kept = xp.ones_like(sigma)
+            self._balance, corner = self._covariance(*frame.constants(backend, kernel), n)
+        else:
+            # The tail has no term along a direction in which the centres spread by rounding alone.
+            noise = frame.resolution(backend, single) + 64 * float(np.finfo(float).eps)
+            kept = xp.astype(sigma > xp.clip(noise, max=1e-4) * sigma[..., :1, :], xp.float64)
+            self._balance, corner = identity, identity - Vt.mT @ (kept * Vt)
+        U, R = U * kept.mT, kept * sigma * Vt
+
+        no_beta = xp.zeros((Vt.shape[-1], U.shape[-1]), dtype=xp.float64, device=backend.device)
+        AU = self.spline(centres, U, no_beta).values(centres) + diagonal * U
+        UAU = U.mT @ AU
+        self._U, self._coupling = U, AU - U @ UAU
+        # (I - U U') A (I - U U') + shift U U' is A less a product of low rank.
+        shift = (1 + xp.mean(diagonal, axis=-2, keepdims=True)) * self._eye(U.shape[-1])
+        W = AU - U @ (UAU + shift) / 2
+        self._large = self._factorise(centres, diagonal, join(xp, [U, W], -1), -join(xp, [W, U], -1))
+        self._response = self._large(self._coupling)
+        schur = UAU - self._coupling.mT @ self._response + (1 - kept) * self._eye(U.shape[-1])
+        rows = [join(xp, [schur, R], -1), join(xp, [self._balance @ R.mT, -corner], -1)]
+        self._small = join(xp, rows, -2)
+
+    def spline(self, centres: Array, weights: Array, beta: Array) -> Spline:
+        """The spline with this system's kernel."""
+        return Spline(self._backend, self._radial, self._tail, centres, weights, beta)
+
+    def solve(self, values: Array) -> tuple[Array, Array]:
+        """Lambda and beta for ``(..., k, m)`` values."""
+        xp, k = self._backend.xp, values.shape[-2]
+        shape = (self._balance.shape[-1], values.shape[-1])
+        rhs = join(xp, [values, xp.zeros(shape, dtype=xp.float64, device=values.device)], -2)
+        solution = self._tracked_solve(*self._given, rhs)
+        return solution[..., :k, :], solution[..., k:, :]
+
+    def _tracked_solve(self, centres: Array, diagonal: Array, rhs: Array) -> Array:
+        """Solve, with the gradients that the implicit function theorem gives."""
+        k = centres.shape[-2]
+
+        def backward(by: int, G: Array, z: Array, centres: Array, diagonal: Array, _: Array) -> Array:
+            adjoint = self._tracked_solve(centres, diagonal, G)
+            if by == 2:
+                return adjoint
+            (weights, beta), (mu, nu) = ((a[..., :k, :], a[..., k:, :]) for a in (z, adjoint))
+            if by == 1:
+                return -self._backend.xp.sum(weights * mu, axis=-1, keepdims=True)
+            by_rows = self.spline(centres, weights, beta).vjp(centres, mu)
+            return -by_rows - self.spline(centres, mu, nu).vjp(centres, weights)
+
+        return self._backend.differentiable(self._solve, backward, centres, diagonal, rhs)
+
+    def _solve(self, centres: Array, _diagonal: Array, rhs: Array) -> Array:
+        xp, U, k = self._backend.xp, self._U, centres.shape[-2]
+        Y, h, q = rhs[..., :k, :], rhs[..., k:, :], U.shape[-1]
+        along = U.mT @ Y
+        across = self._large(Y - U @ along)
+        reduced = join(xp, [along - self._coupling.mT @ across, self._balance @ h], -2)
+        small = Backend.pivoted(self._backend, self._small)(reduced)
+        a, beta = small[..., :q, :], small[..., q:, :]
+        across = across - self._response @ a
+        return join(xp, [across + U @ (a - U.mT @ across), beta], -2)
+
+    def _factorise(self, *parts: Array) -> Solver:
+        backend = self._backend
+        try:
+            return backend.cholesky(backend.kernel_matrix(self._radial, *parts))
+        except FactorisationError:
+            pass  # leave the handler first: its traceback holds the spoiled matrix
+        return backend.pivoted(backend.kernel_matrix(self._radial, *parts))
+
+    def _covariance(self, b: Array, c: Array, n: int) -> tuple[Array, Array]:
+        """D S and D, for the rows ``D (S P' Lambda - beta) = D S h``; D scales c down to 1."""
+        xp, eye = self._backend.xp, self._eye(n + 2)
+        one, last = eye[:, :1], eye[:, -1:]
+        middle = eye - one * one.mT - last * last.mT
+        S = c * one * one.mT + b * (2 * middle - one * last.mT - last * one.mT)
+        D = one / xp.clip(xp.abs(c), min=1.0) + (1 - one)
+        return D * S, D * eye
+
+    def _eye(self, size: int) -> Array:
+        xp = self._backend.xp
+        return xp.eye(size, dtype=xp.float64, device=self._backend.device)
+
+
+def refuse_if_too_large(backend: Backend, kernel: Kernel | None, centres: Array) -> None:
+    """Raise before a system is built that would not fit in memory."""
+    k, n = centres.shape[-2:]
+    terms = tail_terms(n, None if kernel is None else kernel.degree)
+    needed = 8 * members(centres) * (k + 4 * terms) ** 2
+    if needed > 2**26 and needed > (free := backend.free_memory()):
+        raise InputError(
+            f"a Package on {k:,} centres with {terms:,} polynomial terms needs "
+            f"{needed / 1e9:,.1f} GB for its system, and {backend} has {free / 1e9:,.1f} GB free; "
+            "use fewer centres, or fit_cascade, whose size does not grow with the rows"
+        )

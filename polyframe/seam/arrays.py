@@ -1,0 +1,68 @@
+"""Array idioms that the array API standard leaves out."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import array_api_extra as xpx
+import numpy as np
+
+Array: TypeAlias = Any
+"""An array of any library that follows the standard."""
+
+Namespace: TypeAlias = Any
+"""The standard's functions for one library."""
+
+
+def stack_shape(*arrays: Array) -> tuple[int, ...]:
+    """Broadcast the leading axes of matrices, as ``matmul`` does."""
+    return np.broadcast_shapes(*(tuple(array.shape[:-2]) for array in arrays))
+
+
+def join(xp: Namespace, blocks: Sequence[Array], axis: int) -> Array:
+    """Concatenate matrices along axis -1 or -2, broadcasting their stacks."""
+    stack = stack_shape(*blocks)
+    return xp.concat([xp.broadcast_to(b, (*stack, *b.shape[-2:])) for b in blocks], axis=axis)
+
+
+def by_rows(
+    xp: Namespace, function: Callable[..., Array], arrays: Sequence[Array], step: int
+) -> Array:
+    """Map ``(..., r, a)`` arrays to one ``(..., r, b)`` array, at most `step` rows at a time."""
+    rows, step = arrays[0].shape[-2], max(step, 1)
+    if rows <= step:
+        return function(*arrays)
+    result = None
+    for start in range(0, rows, step):
+        part = (..., slice(start, min(start + step, rows)), slice(None))
+        block = function(*(array[part] for array in arrays))
+        if result is None:
+            shape = (*block.shape[:-2], rows, block.shape[-1])
+            result = xp.empty(shape, dtype=block.dtype, device=block.device)
+        result = xpx.at(result, part).set(block, xp=xp)
+    return result
+
+
+def members(*arrays: Array) -> int:
+    """Count the matrices in the broadcast stack."""
+    return max(math.prod(stack_shape(*arrays)), 1)
+
+
+def squared_norms(xp: Namespace, X: Array) -> Array:
+    """Map ``(..., r, n)`` to ``(..., r, 1)``."""
+    return xp.sum(X * X, axis=-1, keepdims=True)
+
+
+def lift(xp: Namespace, X: Array) -> Array:
+    """Map ``(..., r, n)`` to the ``(..., r, n + 2)`` columns ``[1, x, |x|^2]``."""
+    norms = squared_norms(xp, X)
+    return xp.concat([xp.ones_like(norms), X, norms], axis=-1)
+
+
+def stack_members(*stacks: tuple[int, ...]) -> tuple[tuple[int, ...], Array]:
+    """Broadcast stack shapes, and tabulate which matrix of each stack each member uses."""
+    shape = np.broadcast_shapes(*stacks)
+    uses = np.empty((*shape, len(stacks)), np.int64)
+    for column, stack in enumerate(stacks):
+        uses[..., column] = np.arange(math.prod(stack)).reshape(stack)
+    return shape, uses.reshape(-1, len(stacks))

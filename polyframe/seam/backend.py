@@ -1,0 +1,193 @@
+"""The base class of backends."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from polyframe.seam import neighbours, polytope, solvers, sums
+from polyframe.seam.arrays import Array, Namespace
+from polyframe.seam.radial import Radial
+
+
+class Backend:
+    """An array library on one device, with a generic default for every heavy operation.
+
+    It works as it stands for a library that follows the array API standard. A plugin overrides
+    what it can do faster, and calls ``super()`` for the cases it declines. Operations leave their
+    arguments unchanged unless they say otherwise.
+
+    Parameters
+    ----------
+    name
+        The name in the plugin's spec.
+    xp
+        The library's array API namespace.
+    device
+        Where arrays are placed, as the library's own device object.
+    place
+        That device as the spec's ``load`` and ``owns`` spell it; None if there is only one.
+
+    Examples
+    --------
+    >>> import numpy as np, polyframe as pf
+    >>> plain = pf.Backend("plain", np, "cpu")
+    >>> pf.Package([0.0, 1.0, 2.0], [0.0, 1.0, 0.0], backend=plain)([1.0]).round(6)
+    array([1.])
+    """
+
+    def __init__(self, name: str, xp: Namespace, device: Any, place: str | None = None) -> None:
+        self.name = name
+        self.xp = xp
+        self.device = device
+        self.place = place
+
+    def __str__(self) -> str:
+        return self.name if self.place is None else f"{self.name}:{self.place}"
+
+    def __repr__(self) -> str:
+        return f"<Backend {self}>"
+
+    def __reduce__(self) -> tuple[Callable[[str], "Backend"], tuple[str]]:
+        from polyframe.seam.choice import load
+
+        return load, (str(self),)  # a namespace does not pickle
+
+    def __deepcopy__(self, memo: object) -> "Backend":
+        return self
+
+    # Placement
+
+    def places(self) -> tuple[str | None, ...]:
+        """Every device that this plugin can use here."""
+        return (self.place,)
+
+    def asarray(self, array: Array) -> Array:
+        """Put a NumPy array, or one of this library's, on the device. May share memory."""
+        return self.xp.asarray(array, device=self.device)
+
+    def to_numpy(self, array: Array) -> Array:
+        """Bring an array to the host. May share memory."""
+        return np.from_dlpack(array, device="cpu")
+
+    def scope(self) -> AbstractContextManager[object]:
+        """A context that is entered around all work on this backend."""
+        return _NO_SCOPE
+
+    def free_memory(self) -> int:
+        """Bytes that can still be allocated on the device."""
+        import psutil
+
+        return psutil.virtual_memory().available
+
+    @property
+    def chunk(self) -> int:
+        """Elements that one temporary array should hold."""
+        return 2**18
+
+    # Kernel sums
+
+    def kernel_sum(self, expansion: sums.Expansion) -> Callable[[Array], Array]:
+        """Prepare the map from ``(..., r, n)`` queries to the ``(..., r, m)`` values."""
+        return partial(sums.kernel_sum, self, expansion)
+
+    def kernel_gradient(self, expansion: sums.Expansion) -> Callable[[Array, Array], Array]:
+        """Prepare the map from queries and ``(..., r, m)`` G to the gradient of ``sum(G * f)``.
+
+        As in `kernel_sum`, a NaN in a query makes its whole row of the result NaN. An
+        override declines arrays that are `tracked`, for the generic code is differentiable.
+        """
+        return partial(sums.kernel_gradient, self, expansion)
+
+    def kernel_matrix(
+        self, radial: Radial, centres: Array, diagonal: Array, left: Array, right: Array
+    ) -> Array:
+        """Build ``phi(centres, centres) + diag(diagonal) + left @ right.mT`` in float64.
+
+        `diagonal` is ``(..., k, 1)``; `left` and `right` are ``(..., k, q)``, and their product
+        is symmetric. All four arrays have the same stack.
+        """
+        return sums.kernel_matrix(self, radial, centres, diagonal, left, right)
+
+    # Dense linear algebra
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        """Multiply at the full precision of the dtype, whatever the library's settings."""
+        return a @ b
+
+    def cholesky(self, matrix: Array) -> solvers.Solver:
+        """Factorise symmetric float64 ``(..., k, k)`` matrices, which may be overwritten.
+
+        Raises `FactorisationError` unless all are positive definite.
+        """
+        return solvers.cholesky(self.xp, matrix)
+
+    def pivoted(self, matrix: Array) -> solvers.Solver:
+        """Like `cholesky`, for indefinite matrices. The caller checks the residual."""
+        return solvers.pivoted(self.xp, matrix)
+
+    def eigh(self, matrices: Array) -> tuple[Array, Array]:
+        """Ascending eigenvalues, and eigenvectors in columns, of ``(r, n, n)`` matrices."""
+        values, vectors = self.xp.linalg.eigh(matrices)
+        return values, vectors
+
+    def eigvalsh(self, matrices: Array) -> Array:
+        """Like `eigh`, without the eigenvectors."""
+        return self.xp.linalg.eigvalsh(matrices)
+
+    # Neighbours
+
+    def search(self, sample: Array) -> neighbours.Search:
+        """Prepare a search for nearest neighbours among the float64 ``(N, n)`` sample."""
+        return neighbours.search(self, sample)
+
+    def smallest(self, matrix: Array, count: int) -> Array:
+        """The ``(r, count)`` columns of each row's smallest entries, in ascending order."""
+        return self.xp.argsort(matrix, axis=1, stable=False)[:, :count]
+
+    # Cascade layers
+
+    def polytope_basis(self, X: Array) -> Array:
+        """Map ``(..., r, n)`` to the ``(..., r, 2n + 1)`` cardinal functions of a layer."""
+        return polytope.basis(self.xp, X)
+
+    def polytope_gradient(self, X: Array, G: Array) -> Array:
+        """The ``(..., r, n)`` gradient of ``sum(G * polytope_basis(X))``; the stacks are equal."""
+        return polytope.gradient(self.xp, X, G)
+
+    def compile_step(self, step: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
+        """Speed up ``state = step(state, *arrays)``, which is called often with the same shapes.
+
+        `step` reads no value back to the host. The result may overwrite any earlier state.
+        """
+        return step
+
+    # Autograd
+
+    def tracked(self, *arrays: Array) -> bool:
+        """Whether automatic differentiation is following any of the arrays."""
+        return False
+
+    def detach(self, array: Array) -> Array:
+        """The same values, outside automatic differentiation."""
+        return array
+
+    def largest(self, array: Array) -> float:
+        """Read back the largest element, or NaN if there is one, even from a tracked array."""
+        return float(self.xp.max(array))
+
+    def differentiable(
+        self, forward: Callable[..., Array], backward: Callable[..., Array], *arrays: Array
+    ) -> Array:
+        """Return ``forward(*arrays)``, and teach automatic differentiation its gradients.
+
+        ``backward(i, G, result, *arrays)`` is the gradient by ``arrays[i]``, not yet summed over
+        the stack axes that were broadcast. It is itself differentiable. All arrays are matrices,
+        and `forward` broadcasts over any further leading axes.
+        """
+        return forward(*arrays)
+
+
+_NO_SCOPE = nullcontext()

@@ -1,0 +1,105 @@
+"""Kernel sums and their gradients in generic array code."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from polyframe.seam.arrays import Array, by_rows, join, lift, members, squared_norms
+from polyframe.seam.radial import Radial
+
+if TYPE_CHECKING:
+    from polyframe.seam.backend import Backend
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """The m functions ``phi(|x - centres|^2) @ weights + [1, x, |x|^2] @ tail``.
+
+    The arrays share a dtype, and their leading axes broadcast.
+
+    Attributes
+    ----------
+    radial
+        phi.
+    centres
+        ``(..., k, n)``
+    weights
+        ``(..., k, m)``
+    tail
+        ``(..., n + 2, m)``
+    """
+
+    radial: Radial
+    centres: Array
+    weights: Array
+    tail: Array
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array]:
+        """The centres, weights and tail."""
+        return self.centres, self.weights, self.tail
+
+
+def kernel_sum(backend: "Backend", expansion: Expansion, X: Array) -> Array:
+    """See `Backend.kernel_sum`."""
+    xp, (centres, weights, tail) = backend.xp, expansion.arrays
+
+    def block(X: Array) -> Array:
+        phi = _pairwise(backend, expansion.radial, X, centres)
+        return backend.matmul(phi, weights) + backend.matmul(lift(xp, X), tail)  # P1 (19)
+
+    return by_rows(xp, block, [X], _step(backend, X, *expansion.arrays))
+
+
+def kernel_gradient(backend: "Backend", expansion: Expansion, X: Array, G: Array) -> Array:
+    """See `Backend.kernel_gradient`."""
+    xp, (centres, weights, tail) = backend.xp, expansion.arrays
+
+    def block(X: Array, G: Array) -> Array:
+        theta = _pairwise(backend, expansion.radial.slope, X, centres)
+        psi = theta * backend.matmul(G, weights.mT)  # P1 (50)
+        total = xp.sum(psi, axis=-1, keepdims=True)
+        return gradient_from_sums(backend, X, G, tail, total, backend.matmul(psi, centres))
+
+    return by_rows(xp, block, [X, G], _step(backend, X, *expansion.arrays, G))
+
+
+def gradient_from_sums(
+    backend: "Backend", X: Array, G: Array, tail: Array, total: Array, moment: Array
+) -> Array:
+    """P1 (52) and the tail's share, given the row sums of Psi and ``Psi @ centres``."""
+    lifted = backend.matmul(G, tail.mT)
+    return X * (total + 2 * lifted[..., -1:]) - moment + lifted[..., 1:-1]
+
+
+def kernel_matrix(
+    backend: "Backend", radial: Radial, centres: Array, diagonal: Array, left: Array, right: Array
+) -> Array:
+    """See `Backend.kernel_matrix`."""
+    xp = backend.xp
+    index = xp.arange(centres.shape[-2], device=backend.device)
+
+    def block(X: Array, diagonal: Array, left: Array, row: Array) -> Array:
+        matrix = _pairwise(backend, radial, X, centres) + left @ right.mT
+        return xp.where(row == index, matrix + diagonal, matrix)
+
+    arrays = [centres, diagonal, left, index[:, None]]
+    return by_rows(xp, block, arrays, _step(backend, centres, centres, left))
+
+
+def _step(backend: "Backend", X: Array, centres: Array, *others: Array) -> int:
+    return int(backend.chunk // (members(X, centres, *others) * centres.shape[-2]))
+
+
+def _pairwise(backend: "Backend", radial: Radial, X: Array, centres: Array) -> Array:
+    """phi between ``(..., r, n)`` and ``(..., k, n)`` points, as ``(..., r, k)``."""
+    xp, inputs = backend.xp, X.shape[-1]
+    # The product leaves an error of eps in each square, which a power under 1 would magnify.
+    if inputs <= 4 or radial.order == 1:
+        squared = (X[..., :1] - centres[..., :1].mT) ** 2
+        for j in range(1, inputs):
+            squared = squared + (X[..., j : j + 1] - centres[..., j : j + 1].mT) ** 2
+    else:
+        norms = squared_norms(xp, centres)
+        dual = join(xp, [norms, -2 * centres, xp.ones_like(norms)], axis=-1)
+        squared = backend.matmul(lift(xp, X), dual.mT)  # P1 (16)
+    return radial(xp, squared)

@@ -1,0 +1,168 @@
+"""Finding, choosing and comparing backends."""
+
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import array_api_strict
+import numpy as np
+import pytest
+import torch
+from conftest import GPUS
+from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
+
+import polyframe as pf
+from polyframe_numpy.threads import thread_count
+
+PLUGIN = """
+import numpy, polyframe as pf
+def owns(array): raise KeyError
+@pf.hookimpl
+def polyframe_backends():
+    yield pf.BackendSpec({name!r}, {version}, lambda _: pf.Backend({name!r}, numpy, "cpu"), owns, "")
+"""
+
+
+def python(code, path=""):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(path), *sys.path])}
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture
+def plugins(tmp_path):
+    """A folder with an installed distribution of good and bad plugins."""
+    sources = {
+        "good": PLUGIN.format(name="good", version=1),
+        "twin": PLUGIN.format(name="numpy", version=1),
+        "future": PLUGIN.format(name="future", version=2),
+        "raising": "raise RuntimeError('no licence')",
+        "hookless": "",
+    }
+    for name, source in sources.items():
+        (tmp_path / f"plugin_{name}.py").write_text(source)
+    (info := tmp_path / "others-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: others\nVersion: 1\n")
+    lines = [f"{name} = plugin_{name}" for name in sources]
+    (info / "entry_points.txt").write_text("\n".join(["[polyframe]", *lines]))
+    return tmp_path
+
+
+def test_import_is_light():
+    loaded = python("import json, sys, polyframe; print(json.dumps(list(sys.modules)))")
+    heavy = {"torch", "cupy", "numba", "llvmlite", "sklearn", "scipy", "matplotlib", "rich"}
+    assert not heavy.intersection(loaded)
+
+
+def test_using_one_backend_imports_no_other_plugin(plugins):
+    code = "import json, sys, polyframe as pf; pf.Package([0, 1], [1, 2])([1]); print(json.dumps(list(sys.modules)))"
+    assert not [name for name in python(code, plugins) if name.startswith(("plugin_", "torch"))]
+
+
+def test_broken_plugins_are_listed_and_the_rest_work(plugins):
+    code = """
+import json, array_api_strict, polyframe as pf
+value = pf.Package([0, 1], [1, 2], backend="good")(array_api_strict.asarray([1.0]))
+try:
+    pf.Package([0, 1], [1, 2], backend="raising")
+except pf.BackendError as error:
+    print(json.dumps([float(value[0]), str(error), [(s.name, s.problem) for s in pf.backends()]]))
+"""
+    value, error, listed = python(code, plugins)
+    assert value == pytest.approx(2)
+    assert "no licence" in error
+    assert {"good", "numpy", "torch"} <= {name for name, problem in listed if not problem}
+    problems = {name: problem for name, problem in listed if problem}
+    assert "another plugin has this name" in problems["numpy"]
+    assert "backend API 2" in problems["future"]
+    assert "no licence" in problems["raising"]
+    assert "no polyframe_backends hook" in problems["hookless"]
+
+
+def test_the_order_of_choice(field, monkeypatch):
+    centres, values, _ = field
+    tensor = torch.tensor(values)
+    assert pf.Package(centres, values).backend.name == "numpy"
+    monkeypatch.setenv("POLYFRAME_BACKEND", "torch")
+    assert pf.Package(centres, values).backend.name == "torch"
+    monkeypatch.setenv("POLYFRAME_BACKEND", "numpy")
+    assert pf.Package(centres, tensor).backend.name == "torch"
+    with pf.use_backend("numpy"):
+        assert pf.Package(centres, tensor).backend.name == "numpy"
+        assert pf.Package(centres, values, backend="torch").backend.name == "torch"
+    assert pf.Package(centres, tensor).backend.name == "torch"
+
+
+def test_a_typo_or_a_missing_device_is_refused(field):
+    with pytest.raises(pf.InputError, match=r"'nupmy'.*cupy, numpy, torch"):
+        pf.Package(*field[:2], backend="nupmy")
+    for name in ("torch:cuda:99", "numpy:cuda"):
+        with pytest.raises(pf.BackendError, match=name):
+            pf.Package(*field[:2], backend=name)
+
+
+def test_results_return_to_the_library_of_the_query(backend, field):
+    centres, values, X = field
+    package = pf.Package(centres, values)
+    queries = [torch.tensor(X), array_api_strict.asarray(X)]
+    for name in GPUS:
+        with pf.use_backend(name) as gpu:
+            queries.append(gpu.asarray(X))
+    for query in queries:
+        if backend.name != "strict" or not hasattr(query, "__array_namespace__"):
+            found = package(query)
+            assert (type(found), found.device) == (type(query), query.device)
+            assert float(found[3]) == pytest.approx(package(X)[3])
+
+
+def test_compare_reports_agreement_and_disagreement(field, monkeypatch):
+    centres, values, X = field
+    X[0] = np.nan
+    package = pf.Package(centres, values)
+    for op in (package, pf.Domain(centres, dim=2, radius=0.4)):
+        rows = pf.compare(op, X)
+        assert {"numpy", "torch:cpu"} <= {row.backend for row in rows}
+        assert all(row.error < 1e-10 and row.seconds > 0 for row in rows)
+    zero = staticmethod(lambda _: lambda X: 0 * X[:, :1])
+    monkeypatch.setattr(type(package.to("torch:cpu").backend), "kernel_sum", zero)
+    assert {row.backend: row.error for row in pf.compare(package, X)}["torch:cpu"] == 1
+
+
+def test_thread_limits_are_respected():
+    with threadpool_limits(1):
+        assert thread_count() == 1
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_threads_and_forked_workers_agree(random):
+    package, X = pf.Package(random.random((500, 2)), random.random(500)), random.random((9000, 2))
+    expected = package(X)
+    with ThreadPoolExecutor(4) as threads:
+        found = list(threads.map(package, [X] * 8))
+    if hasattr(os, "fork"):
+        with multiprocessing.get_context("fork").Pool(2) as workers:
+            found += workers.map_async(package, [X] * 2).get(timeout=60)
+    for result in found:
+        assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("device", ["cpu", *(["cuda"] if GPUS else [])])
+def test_torchs_global_settings_do_not_matter(field, device):
+    centres, values, X = (torch.tensor(a, dtype=torch.float32, device=device) for a in field)
+    make = lambda: pf.Package(centres, values, kernel=pf.Kernel.classical(2, degree=2))  # noqa: E731
+    expected = make()(X)
+    torch.set_default_dtype(torch.float16)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with torch.autocast(device):
+            found = make()(X)
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_default_dtype(torch.float32)
+        torch.set_float32_matmul_precision("highest")
+    assert_allclose(found.cpu(), expected.cpu(), atol=1e-5)

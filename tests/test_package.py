@@ -1,0 +1,173 @@
+"""Packages against SciPy, finite differences and what the mathematics promises."""
+
+import copy
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.interpolate import RBFInterpolator
+
+import polyframe as pf
+
+KERNELS = [
+    None,
+    pf.Kernel(),
+    pf.Kernel.from_cutoff(0.3, exact=True),
+    *map(pf.Kernel.classical, range(1, 6)),
+    pf.Kernel.classical(2, degree=3),
+]
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.01])
+@pytest.mark.parametrize("inputs", [1, 2, 3, 8])
+@pytest.mark.parametrize(("order", "name"), [(1, "linear"), (2, "thin_plate_spline"), (3, "cubic")])
+def test_classical_kernels_match_scipy(backend, random, order, name, inputs, smoothing):
+    centres, X = 3 * random.random((2, 100 * inputs, inputs))
+    values = np.sin(centres @ random.normal(size=(inputs, 2)))
+    package = pf.Package(centres, values, kernel=pf.Kernel.classical(order), smoothing=smoothing)
+    expected = RBFInterpolator(centres, values, kernel=name, smoothing=smoothing)(X)
+    assert_allclose(package(X), expected, rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+def test_derivatives_match_finite_differences(backend, field, random, kernel):
+    centres, values, X = field
+    package = pf.Package(centres, np.c_[values, values**2], kernel=kernel)
+    slopes = np.stack([(package(X + h) - package(X - h)) / 2e-6 for h in 1e-6 * np.eye(2)], -1)
+    G = random.normal(size=(len(X), 2))
+    assert_allclose(package.jacobian(X), slopes, atol=1e-5)
+    assert_allclose(package.vjp(X, G), np.einsum("rm,rmn->rn", G, slopes), atol=1e-5)
+
+
+@pytest.mark.parametrize("kernel", [None, *KERNELS[3:]], ids=repr)
+def test_a_change_of_frame_changes_nothing(field, kernel):
+    centres, values, X = field
+    turn = 50 * np.array([[0.6, 0.8], [-0.8, 0.6]])
+    shift = np.array([4.3e5, 6.1e6])
+    moved = pf.Package(centres @ turn + shift, values, kernel=kernel)
+    assert_allclose(moved(X @ turn + shift), pf.Package(centres, values, kernel=kernel)(X), atol=1e-8)
+
+
+def test_attributes_rebuild_the_printed_formula(field):
+    centres, values, X = field
+    package = pf.Package(centres, values, smoothing=0.01)
+    r, kernel = np.linalg.norm(X[:, None] - centres, axis=2), package.kernel
+    printed = (r**2 * (np.log(r) - kernel.b) + kernel.c) @ package.coefficients
+    assert_allclose(package(X), printed, atol=1e-7)
+    assert package.smoothing == 0.01
+    assert_array_equal(package.centres, centres)
+    assert_array_equal(package.values, values)
+
+
+@pytest.mark.parametrize("diameter", [1e-6, np.exp(7.33054), 1e5])
+def test_the_papers_kernel_interpolates_at_any_size(backend, field, diameter):
+    centres, values, _ = field
+    centres = centres * diameter / (2 * np.linalg.norm(centres - centres.mean(0), axis=1).max())
+    assert_allclose(pf.Package(centres, values, kernel=pf.Kernel())(centres), values, atol=1e-9)
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+def test_a_stack_equals_a_loop(backend, random, kernel):
+    centres, values, X = (random.random(s) for s in [(3, 20, 2), (2, 1, 20, 2), (3, 7, 2)])
+    centres[1, :, 1] = 0.5  # a member of lower rank
+    centres[1, :, 0] = np.linspace(0, 1, 20)
+    stack = pf.Package(centres, values, kernel=kernel)
+    for method in ("__call__", "jacobian"):
+        loop = [
+            [getattr(pf.Package(c, v[0], kernel=kernel), method)(x) for c, x in zip(centres, X, strict=True)]
+            for v in values
+        ]
+        assert_allclose(getattr(stack, method)(X), loop, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+def test_a_constant_column_is_ordinary(backend, kernel):
+    t = np.arange(6.0)
+    found = pf.Package(np.c_[t, 9 + 0 * t], 2 * t + 1, kernel=kernel)([2.5, 9])
+    assert_allclose(found, [6], atol=1e-9 if kernel and kernel.degree else 0.05)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_rounding_does_not_tilt_the_plane_through_a_line(dtype):
+    t = np.linspace(0, 50, 30)
+    line = (np.c_[0.6 * t, 0.8 * t] + [4300, 6100]).astype(dtype)
+    package = pf.Package(line, np.sin(t / 10), kernel=pf.Kernel.classical())
+    beside = line[15] + np.array([[0.8, -0.6], [-0.8, 0.6]])
+    assert_allclose(package(beside), np.sin(t[[15, 15]] / 10), atol=0.02)
+
+
+def test_rough_float32_data_gets_its_values_back(backend, random):
+    grid = np.mgrid[:20, :20].reshape(2, -1).T
+    for centres in (grid, random.random((3000, 2))):
+        centres, values = centres.astype("f4"), random.random(len(centres)).astype("f4")
+        found = pf.Package(centres, values)(centres)
+        assert found.dtype == np.float32
+        assert_allclose(found, values, atol=1e-4)
+
+
+def test_float32_stays_accurate_far_from_the_data(backend, field):
+    centres, values, X = (a.astype("f4") for a in field)
+    single = pf.Package(centres, values, kernel=pf.Kernel.classical(3))
+    assert_allclose(single(300 * X), single((300 * X).astype("f8")), rtol=1e-6)
+
+
+def test_a_failed_cholesky_falls_back_on_pivoting(backend, random):
+    centres = random.random((300, 1))
+    package = pf.Package(centres, np.sin(3 * centres), kernel=pf.Kernel.classical(5))
+    X = np.linspace(0.1, 0.9, 50)[:, None]
+    assert_allclose(package(X), np.sin(3 * X), atol=1e-6)
+
+
+def test_shapes(backend, field):
+    centres, values, X = field
+    one, many = pf.Package(centres, values), pf.Package(centres, np.c_[values, values, values])
+    for query, rows in [(X, (25,)), (X[0], (1,)), (X[:0], (0,)), (X.reshape(5, 5, 2), (5, 5))]:
+        for package, outputs in [(one, ()), (many, (3,))]:
+            assert package(query).shape == (*rows, *outputs)
+            assert package.jacobian(query).shape == (*rows, *outputs, 2)
+            assert package.vjp(query, np.ones((*rows, *outputs))).shape == (*rows, 2)
+    line = pf.Package(centres[:, 0], values, smoothing=1)
+    assert_array_equal(line(X[:, 0]), line(X[:, :1]))
+    assert line(0.5).shape == (1,)
+
+
+def test_with_values_and_many_outputs_factorise_once(field, monkeypatch, random):
+    centres, values, X = field
+    package, calls = pf.Package(centres, values), []
+    monkeypatch.setattr(package.backend, "cholesky", calls.append)
+    weights = random.normal(size=4000)
+    many = package.with_values(np.outer(values, weights))
+    assert_allclose(many(X), np.outer(package(X), weights), atol=1e-10)
+    assert_allclose(many.jacobian(X), package.jacobian(X)[:, None] * weights[:, None], atol=1e-9)
+    assert not calls
+
+
+def test_memory_does_not_grow_with_the_queries(field, random):
+    package, X = pf.Package(*field[:2]), random.random((3_000_000, 2))
+    tracemalloc.start()
+    result = package(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak - result.nbytes < 20e6
+    assert_array_equal(result[-100_003:], package(X[-100_003:]))
+
+
+def test_an_operator_is_immutable(backend, field):
+    centres, values, X = field
+    package = pf.Package(centres, values)
+    before = package(X)
+    for array in (centres, values, package.centres, package.values, package.coefficients):
+        array[...] = 0
+    assert_array_equal(package(X), before)
+    assert_array_equal(package.with_values(package.values)(X), before)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda op: pickle.loads(pickle.dumps(op))])
+def test_copies_predict_alike_and_carry_no_factor(random, clone):
+    centres, values = random.random((500, 2)), random.random(500)
+    package = pf.Package(centres, values)
+    expected = package(centres / 2)
+    assert_array_equal(clone(package)(centres / 2), expected)
+    assert len(pickle.dumps(package)) < 50_000
