@@ -4,7 +4,7 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("cpu", "gpu", "tables")
+SUITES = ("cpu", "gpu")
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("suite", choices=SUITES, nargs="?", default="cpu")

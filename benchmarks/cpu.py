@@ -16,7 +16,7 @@ KERNEL = pf.Kernel.classical(2)
 def problem(centres, inputs, outputs, queries):
     random = np.random.default_rng(0)
     C, X = random.random((centres, inputs)), random.random((queries, inputs))
-    return C, np.sin(C @ random.normal(size=(inputs, outputs))), X
+    return C, np.sin(C @ random.normal(size=(inputs, outputs)) / inputs**0.5), X
 
 
 def against_scipy(work, C, Y, X):
@@ -34,8 +34,18 @@ def evaluate():
 
 
 def other_shapes():
-    for k, n, m, r in [(100, 2, 1, 1), (100, 2, 1, 1000), (30, 1, 1, 10**6), (4000, 3, 1, 1), (700, 5, 1, 5000), (1000, 784, 10, 1000), (500, 2, 4000, 5000)]:
-        yield against_scipy(f"evaluate {n} → {m}, {k:,} centres, {r:,} queries", *problem(k, n, m, r))
+    for k, n, m, r in [
+        (100, 2, 1, 1),
+        (100, 2, 1, 1000),
+        (30, 1, 1, 10**6),
+        (4000, 3, 1, 1),
+        (700, 5, 1, 5000),
+        (1000, 784, 10, 1000),
+        (500, 2, 4000, 5000),
+    ]:
+        yield against_scipy(
+            f"evaluate {n} → {m}, {k:,} centres, {r:,} queries", *problem(k, n, m, r)
+        )
 
 
 def gradients():
@@ -43,7 +53,12 @@ def gradients():
         C, Y, X = problem(2000, n, m, 100_000)
         package = pf.Package(C, Y, kernel=KERNEL)
         G = package(X)
-        yield row(f"`vjp` {n} → {m}", "our evaluation", best(lambda: package.vjp(X, G)), best(lambda: package(X)))
+        yield row(
+            f"`vjp` {n} → {m}",
+            "our evaluation",
+            best(lambda: package.vjp(X, G)),
+            best(lambda: package(X)),
+        )
 
 
 def fit():
@@ -70,10 +85,15 @@ def cold_start():
     def process(code):
         return best(lambda: subprocess.run([sys.executable, "-c", code], check=True))
 
-    ours, theirs = "from polyframe import Package as f", "from scipy.interpolate import RBFInterpolator as f"
+    ours, theirs = (
+        "from polyframe import Package as f",
+        "from scipy.interpolate import RBFInterpolator as f",
+    )
     use = "; import numpy; x = numpy.random.rand(100, 2); f(x, x[:, 0])(x)"
     yield row("new process: import", "SciPy", process(ours), process(theirs))
-    yield row("new process: import, fit, evaluate", "SciPy", process(ours + use), process(theirs + use))
+    yield row(
+        "new process: import, fit, evaluate", "SciPy", process(ours + use), process(theirs + use)
+    )
 
 
 GROUPS = [evaluate, gradients, fit, other_shapes, torch_on_the_cpu, cold_start]

@@ -25,8 +25,11 @@ def best(function):
 
 
 def conformance():
-    runs = [subprocess.Popen([sys.executable, "-m", "polyframe", "check", name], stdout=sys.stderr) for name in BACKENDS]
-    if any([run.wait() for run in runs]):
+    runs = [
+        subprocess.Popen([sys.executable, "-m", "polyframe", "check", name], stdout=sys.stderr)
+        for name in BACKENDS
+    ]
+    if [run.wait() for run in runs] != [0, 0]:
         raise SystemExit("a backend does not conform")
     return []
 
@@ -40,7 +43,9 @@ def formula(X, C, weights):
 
 
 def eager(X, C, weights):
-    m = torch.addmm((X * X).sum(1, keepdim=True) + (C * C).sum(1), X, C.T, alpha=-2).clamp_min_(1e-30)
+    m = torch.addmm((X * X).sum(1, keepdim=True) + (C * C).sum(1), X, C.T, alpha=-2).clamp_min_(
+        1e-30
+    )
     return m.xlogy_(m) @ (weights / 2)
 
 
@@ -56,18 +61,28 @@ def evaluate():
             torch.compiler.reset()
             compiled = torch.compile(formula, dynamic=False)
             peers = {
-                name: best(lambda f=f: torch.cat([f(x, centres, weights) for x in queries.split(50_000)]))
+                name: best(
+                    lambda f=f: torch.cat([f(x, centres, weights) for x in queries.split(50_000)])
+                )
                 for name, f in (("eager Torch", eager), ("`torch.compile`", compiled))
             }
             if cupys < peers["eager Torch"]:
-                peers = {"CuPy's `RBFInterpolator`": cupys, "`torch.compile`": peers["`torch.compile`"]}
+                peers = {
+                    "CuPy's `RBFInterpolator`": cupys,
+                    "`torch.compile`": peers["`torch.compile`"],
+                }
             for name in BACKENDS:
                 package = pf.Package(*arrays[:2], kernel=KERNEL, smoothing=1.0, backend=name)
                 points = package.backend.asarray(arrays[2])
                 ours, G = best(lambda: package(points)), package(points)
                 for peer, theirs in peers.items():
                     yield row(f"{name}: evaluate {n} → {m}, {dtype}", peer, ours, theirs)
-                yield row(f"{name}: `vjp` {n} → {m}, {dtype}", "our evaluation", best(lambda: package.vjp(points, G)), ours)
+                yield row(
+                    f"{name}: `vjp` {n} → {m}, {dtype}",
+                    "our evaluation",
+                    best(lambda: package.vjp(points, G)),
+                    ours,
+                )
 
 
 def fit():
@@ -92,7 +107,9 @@ def training():
     for dtype in ("float32", "float64"):
         theirs = step(TorchBackend(torch.device("cuda:0")), dtype)
         for name in BACKENDS:
-            yield row(f"{name}: training step, {dtype}", "eager Torch", step(load(name), dtype), theirs)
+            yield row(
+                f"{name}: training step, {dtype}", "eager Torch", step(load(name), dtype), theirs
+            )
 
 
 def domain():
@@ -105,7 +122,12 @@ def domain():
     for name in BACKENDS:
         on_gpu = pf.Domain(sample, backend=name, **settings)
         queries = on_gpu.backend.asarray(X[:5000])
-        yield row(f"{name}: `Domain.contains`", "our NumPy backend", best(lambda: on_gpu.contains(queries)) * 200, theirs)
+        yield row(
+            f"{name}: `Domain.contains`",
+            "our NumPy backend",
+            best(lambda: on_gpu.contains(queries)) * 200,
+            theirs,
+        )
 
 
 GROUPS = [conformance, evaluate, fit, training, domain]

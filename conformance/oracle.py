@@ -73,7 +73,11 @@ def package(centres, values, spec, smoothing=0.0):
         mean = centres.sum(axis=0) / k
         spec = {"omega0": mpf(1) / 200 / max(distance(c, mean) for c in centres), "exact": False}
     kernel = kernel_function(spec)
-    powers = [p for d in range(spec.get("degree", -1) + 1) for p in combinations_with_replacement(range(n), d)]
+    powers = [
+        p
+        for d in range(spec.get("degree", -1) + 1)
+        for p in combinations_with_replacement(range(n), d)
+    ]
 
     def row(x):
         return [*(kernel(distance(x, c)) for c in centres), *(mp.fprod(x[list(p)]) for p in powers)]
@@ -111,7 +115,12 @@ def packages():
         "paper, 500 points": (cube(500, 2), 2, PAPER, {}),
         "default kernel": (cube(60, 3) * 50 + 1000, 2, None, {}),
         "smoothing": (cube(60, 2), 1, PAPER, {"smoothing": single(0.01)}),
-        "smoothing by centre": (cube(60, 2) * 3, 2, {"order": 3, "degree": 1}, {"smoothing": single(random.random(60) ** 4)}),
+        "smoothing by centre": (
+            cube(60, 2) * 3,
+            2,
+            {"order": 3, "degree": 1},
+            {"smoothing": single(random.random(60) ** 4)},
+        ),
         "rough values": (cube(150, 2), 1, PAPER, {"noise": 1.0}),
         "cutoff": (cube(40, 2), 1, {"omega0": 2.0, "exact": False}, {}),
         "exact kernel": (cube(40, 2), 2, {"omega0": 0.01, "exact": True}, {}),
@@ -139,22 +148,45 @@ def packages():
 
 
 def sums():
-    shapes = [(2, 2, 1), (1, 3, 2), (3, 1, 3), (4, 2, 14), (5, 3, 1), (2, 32, 16), (3, 7, 70), (1, 9, 6), (2, 70, 2)]
+    shapes = [
+        (2, 2, 1),
+        (1, 3, 2),
+        (3, 1, 3),
+        (4, 2, 14),
+        (5, 3, 1),
+        (2, 32, 16),
+        (3, 7, 70),
+        (1, 9, 6),
+        (2, 70, 2),
+    ]
     for order, n, m in shapes:
         given = {
             name: single((random.random(shape) - 0.5) / np.sqrt(scale))
-            for name, shape, scale in [("centres", (67, n), n), ("weights", (67, m), 1), ("tail", (n + 2, m), 1), ("X", (5, n), n)]
+            for name, shape, scale in [
+                ("centres", (67, n), n),
+                ("weights", (67, m), 1),
+                ("tail", (n + 2, m), 1),
+                ("X", (5, n), n),
+            ]
         }
         given["X"][0] = given["centres"][-1]
         kernel = kernel_function({"order": order})
-        centres, coefficients = exact(given["centres"]), exact(np.vstack([given["weights"], given["tail"]]))
+        centres, coefficients = (
+            exact(given["centres"]),
+            exact(np.vstack([given["weights"], given["tail"]])),
+        )
 
         def function(x, kernel=kernel, centres=centres, coefficients=coefficients):
             row = [*(kernel(distance(x, c)) for c in centres), 1, *x, x @ x]
             return np.array([mp.fdot(row, column) for column in coefficients.T])
 
-        phi = np.array([[kernel(distance(a, b)) for a in centres[:20]] for b in centres[:20]], float)
-        yield f"sum/order {order}, {n} -> {m}", given | tabulate(function, given["X"]) | {"order": order, "phi": phi}
+        phi = np.array(
+            [[kernel(distance(a, b)) for a in centres[:20]] for b in centres[:20]], float
+        )
+        yield (
+            f"sum/order {order}, {n} -> {m}",
+            given | tabulate(function, given["X"]) | {"order": order, "phi": phi},
+        )
 
 
 def layers():
@@ -171,15 +203,27 @@ def cascades():
     for i in range(3):
         centres = single(random.uniform(-1, 1, (20, sizes[i]) if i == 0 else (2, 20, sizes[i])))
         members = np.broadcast_to(centres, (2, 20, sizes[i]))
-        given |= {f"centres {i}": centres, f"values {i}": np.stack([smooth(c / 3, sizes[i + 1]) for c in members])}
+        given |= {
+            f"centres {i}": centres,
+            f"values {i}": np.stack([smooth(c / 3, sizes[i + 1]) for c in members]),
+        }
     found = []
     for member in range(2):
         functions = [
-            package(np.broadcast_to(given[f"centres {i}"], (2, 20, sizes[i]))[member], given[f"values {i}"][member], PAPER)[0]
+            package(
+                np.broadcast_to(given[f"centres {i}"], (2, 20, sizes[i]))[member],
+                given[f"values {i}"][member],
+                PAPER,
+            )[0]
             for i in range(3)
         ]
-        found.append(tabulate(lambda x, fs=functions: reduce(lambda y, f: f(y), fs, x), given["X"]))  # P1 (30)
-    yield "cascade/three packages", given | {key: np.stack([f[key] for f in found]) for key in found[0]}
+        found.append(
+            tabulate(lambda x, fs=functions: reduce(lambda y, f: f(y), fs, x), given["X"])
+        )  # P1 (30)
+    yield (
+        "cascade/three packages",
+        given | {key: np.stack([f[key] for f in found]) for key in found[0]},
+    )
 
 
 def eigen(matrix):
@@ -189,7 +233,12 @@ def eigen(matrix):
 
 def neighbourhood(x, sample, radii, dim, weight):
     """The spectrum of P2 (4), the tangent projector, and the offset part of the score."""
-    threshold = mp.quad(lambda z: weight(z) * z ** (dim + 1), [0, 1]) / mp.quad(lambda z: weight(z) * z ** (dim - 1), [0, 1]) / dim / 2  # P2 (5)
+    threshold = (
+        mp.quad(lambda z: weight(z) * z ** (dim + 1), [0, 1])
+        / mp.quad(lambda z: weight(z) * z ** (dim - 1), [0, 1])
+        / dim
+        / 2
+    )  # P2 (5)
     lengths = np.array([distance(x, row) for row in sample])
     radius = radii[np.argmin(lengths)]
     offsets = (sample[lengths <= radius] - x) / radius
@@ -216,15 +265,25 @@ def domains():
     for name, (points, dim, radius, weight) in cases.items():
         sample, radius, n = single(points[:-20]), single(radius), points.shape[1]
         away = random.normal(size=(20, n))
-        away *= np.linspace(0, 0.6 * radius.min(), 20)[:, None] / np.linalg.norm(away, axis=1, keepdims=True)
+        away *= np.linspace(0, 0.6 * radius.min(), 20)[:, None] / np.linalg.norm(
+            away, axis=1, keepdims=True
+        )
         X, radii = single(points[-20:] + away), exact(np.broadcast_to(radius, len(sample)))
         rows = [neighbourhood(x, exact(sample), radii, dim, weights[weight]) for x in exact(X)]
         names = ("spectrum", "projector", "offset", "rank")
-        found = {key: np.array(column, float) for key, column in zip(names, zip(*rows, strict=True), strict=True)}
+        found = {
+            key: np.array(column, float)
+            for key, column in zip(names, zip(*rows, strict=True), strict=True)
+        }
         between = np.array([[distance(x, row) for row in exact(sample)] for x in exact(X)])
-        found["hausdorff"] = float(max(between.min(axis=0).max(), between.min(axis=1).max()))  # P2 (6)
+        found["hausdorff"] = float(
+            max(between.min(axis=0).max(), between.min(axis=1).max())
+        )  # P2 (6)
         found["nearest"] = np.argsort(between, axis=1)[:, :7]
-        yield f"domain/{name}", found | {"sample": sample, "X": X, "dim": dim, "radius": radius, "weight": weight}
+        yield (
+            f"domain/{name}",
+            found | {"sample": sample, "X": X, "dim": dim, "radius": radius, "weight": weight},
+        )
 
 
 if __name__ == "__main__":
@@ -233,4 +292,6 @@ if __name__ == "__main__":
         for case, fields in source():
             print(case, flush=True)
             arrays |= {f"{case}/{field}": array for field, array in fields.items()}
-    np.savez_compressed(Path(__file__).with_name("polyframe_conformance") / "references.npz", **arrays)
+    np.savez_compressed(
+        Path(__file__).with_name("polyframe_conformance") / "references.npz", **arrays
+    )

@@ -13,7 +13,9 @@ from rich.table import Table
 from polyframe.errors import PolyframeError
 from polyframe.seam import choice
 
-app = typer.Typer(help="Splines, cascades and data domains.", add_completion=False, no_args_is_help=True)
+app = typer.Typer(
+    help="Splines, cascades and data domains.", add_completion=False, no_args_is_help=True
+)
 console = Console(markup=False, highlight=False)
 
 _BACKEND = "A name such as numpy, torch:cuda or cupy."
@@ -22,7 +24,9 @@ _BACKEND = "A name such as numpy, torch:cuda or cupy."
 @app.command()
 def demo(
     backend: Annotated[str | None, typer.Option(help=_BACKEND)] = None,
-    picture: Annotated[Path, typer.Option(help="Where to save the picture.")] = Path("polyframe-demo.png"),
+    picture: Annotated[Path, typer.Option(help="Where to save the picture.")] = Path(
+        "polyframe-demo.png"
+    ),
 ) -> None:
     """Fit a terrain surface, train a cascade and test a domain, on data that needs no download."""
     from polyframe.demo import run
@@ -41,7 +45,9 @@ def backends() -> None:
 
 @app.command()
 def check(
-    backend: Annotated[str | None, typer.Argument(help=f"{_BACKEND} By default, all that are available.")] = None,
+    backend: Annotated[
+        str | None, typer.Argument(help=f"{_BACKEND} By default, all that are available.")
+    ] = None,
 ) -> None:
     """Check backends against high-precision reference results; exit with 1 if any check fails."""
     from polyframe_conformance import run
@@ -55,7 +61,9 @@ def check(
         for key, group in groupby(outcomes, lambda o: (o.area, o.dtype)):
             found = list(group)
             worst, good = max(found, key=lambda o: o.error), sum(not o.failure for o in found)
-            table.add_row(*key, f"{good}/{len(found)}", f"{worst.error:.1e}", f"{worst.tolerance:.0e}")
+            table.add_row(
+                *key, f"{good}/{len(found)}", f"{worst.error:.1e}", f"{worst.tolerance:.0e}"
+            )
             passed += good
         console.print(table)
         failures += [f"{name}: {outcome}" for outcome in outcomes if outcome.failure]

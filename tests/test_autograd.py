@@ -24,7 +24,12 @@ def module(draw):
 
 @pytest.mark.parametrize(
     "kernel",
-    [None, pf.Kernel(), pf.Kernel.from_cutoff(0.3, exact=True), *map(pf.Kernel.classical, (1, 3, 4))],
+    [
+        None,
+        pf.Kernel(),
+        pf.Kernel.from_cutoff(0.3, exact=True),
+        *map(pf.Kernel.classical, (1, 3, 4)),
+    ],
     ids=repr,
 )
 def test_first_and_second_gradients_by_everything(draw, kernel):
@@ -73,14 +78,20 @@ def test_a_graph_is_never_dropped_silently(draw):
 
 def test_the_backward_pass_stores_no_kernel_matrix(draw):
     package, saved = pf.Package(draw(300, 2), draw(300).requires_grad_()), []
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.numel()) or t, lambda t: t):
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: saved.append(t.numel()) or t, lambda t: t
+    ):
         package(draw(1000, 2).requires_grad_())
     assert 0 < sum(saved) < 20_000
 
 
 def test_a_module_learns_from_a_loss_on_its_gradients(draw):
     layer = PackageLayer(draw(12, 2), 0 * draw(12), train_centres=True, smoothing=1e-3)
-    X, optimiser, losses = draw(50, 2).requires_grad_(), torch.optim.Adam(layer.parameters(), 0.02), []
+    X, optimiser, losses = (
+        draw(50, 2).requires_grad_(),
+        torch.optim.Adam(layer.parameters(), 0.02),
+        [],
+    )
     for _ in range(80):
         (slope,) = torch.autograd.grad(layer(X).sum(), X, create_graph=True)
         losses.append(((slope - X.detach()) ** 2).mean())
@@ -99,15 +110,17 @@ def test_modules_convert_save_and_move(draw, module):
     other(X)
     other.load_state_dict(module.state_dict())
     assert_close(other(X), expected)
-    assert_close(other.to("cpu", torch.float32)(X.cpu().float()), expected.cpu().float(), atol=1e-4, rtol=0)
+    assert_close(
+        other.to("cpu", torch.float32)(X.cpu().float()), expected.cpu().float(), atol=1e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_function_transforms(draw, module, dtype):
     module, X = module.to(dtype), draw(4, 5, 2).to(dtype)
     close = {"atol": 1e-4 if dtype == torch.float32 else 1e-10, "rtol": 0}
-    assert_close(torch.func.vmap(module)(X), module(X), **close)
     jacobians = torch.func.vmap(torch.func.jacrev(module))(X[0])[:, 0]
+    assert_close(torch.func.vmap(module)(X), module(X), **close)
     assert_close(jacobians, module.to_operator().jacobian(X[0]), **close)
     assert_close(torch.func.jacfwd(module)(X[0, 0])[0], jacobians[0], **close)
 

@@ -23,13 +23,16 @@ import numpy, polyframe as pf
 def owns(array): raise KeyError
 @pf.hookimpl
 def polyframe_backends():
-    yield pf.BackendSpec({name!r}, {version}, lambda _: pf.Backend({name!r}, numpy, "cpu"), owns, "")
+    backend = pf.Backend({name!r}, numpy, "cpu")
+    yield pf.BackendSpec({name!r}, {version}, lambda _: backend, owns, "")
 """
 
 
 def python(code, path=""):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(path), *sys.path])}
-    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -60,7 +63,8 @@ def test_import_is_light():
 
 
 def test_using_one_backend_imports_no_other_plugin(plugins):
-    code = "import json, sys, polyframe as pf; pf.Package([0, 1], [1, 2])([1]); print(json.dumps(list(sys.modules)))"
+    code = "import json, sys, polyframe as pf; pf.Package([0, 1], [1, 2])([1])\n"
+    code += "print(json.dumps(list(sys.modules)))"
     assert not [name for name in python(code, plugins) if name.startswith(("plugin_", "torch"))]
 
 

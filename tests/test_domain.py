@@ -58,7 +58,12 @@ def test_the_domain_converges_to_the_manifold(random):
 
 @pytest.mark.parametrize(
     ("weight", "moment"),
-    [(None, 1 / 4), ("epanechnikov", 1 / 6), ("biweight", 1 / 8), (lambda r: math.exp(-9 * r * r), 0.05549)],
+    [
+        (None, 1 / 4),
+        ("epanechnikov", 1 / 6),
+        ("biweight", 1 / 8),
+        (lambda r: math.exp(-9 * r * r), 0.05549),
+    ],
 )
 def test_flat_dense_data_has_the_spectrum_of_the_weight(weight, moment):
     grid = np.mgrid[-1:1:201j, -1:1:201j, 0:1].reshape(3, -1).T

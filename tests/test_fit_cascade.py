@@ -22,13 +22,13 @@ def data():
 
 @pytest.fixture(scope="module")
 def model(data):
-    return pf.fit_cascade(*data[:2], widths=[16, 16], epochs=20)
+    return pf.fit_cascade(*data[:2], widths=[16, 16], epochs=40)
 
 
 def test_it_predicts_in_the_callers_units(data, model):
     *_, X, Y = data
     assert (np.sqrt(np.mean((model(X) - Y) ** 2, axis=0)) < 0.03 * Y.std(axis=0)).all()
-    assert len(model.report.history) == 20
+    assert len(model.report.history) == 40
     assert model.report.history[-1] < 0.01 * model.report.history[0]
 
 
@@ -51,7 +51,9 @@ def test_training_follows_the_gradient_of_the_true_cascade(random):
     for i, gradient in enumerate(found):
         h = 1e-6 * random.normal(size=gradient.shape)
         up, down = (
-            np.mean((as_cascade(host(), [*layers[:i], layers[i] + d, *layers[i + 1 :]])(X) - Y) ** 2)
+            np.mean(
+                (as_cascade(host(), [*layers[:i], layers[i] + d, *layers[i + 1 :]])(X) - Y) ** 2
+            )
             for d in (h, -h)
         )
         assert (gradient * h).sum() == pytest.approx((up - down) / 2, rel=1e-5)

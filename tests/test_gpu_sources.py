@@ -37,18 +37,19 @@ def interpreted():
     [
         pytest.param(check, dtype, id=f"{check.area}: {check.name}-{dtype}")
         for check, dtype in cases()
-        if check.area in ("kernel sums", "kernel matrix", "cascade layer") or check.name == "many columns"
+        if check.area in ("kernel sums", "kernel matrix", "cascade layer")
+        or check.name == "many columns"
     ],
 )
 def test_triton_kernels_conform_in_the_interpreter(interpreted, check, dtype):
     perform(check, Probe(interpreted, dtype))
 
 
-def compile_cuda(text):
+def compile_cuda(text, capability=80):
     from cuda.bindings import nvrtc
 
     _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
-    (status,) = nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=sm_80"])
+    (status,) = nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=sm_%d" % capability])
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)
     return status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
@@ -56,10 +57,16 @@ def compile_cuda(text):
 
 @pytest.mark.parametrize("single", [True, False])
 @pytest.mark.parametrize("mode", [SUM, GRADIENT, MATRIX])
-@pytest.mark.parametrize(("order", "inputs", "outputs"), [(1, 3, 2), (2, 32, 16), (4, 2, 50)])
-def test_cuda_sums_compile(order, inputs, outputs, mode, single):
+@pytest.mark.parametrize(
+    ("order", "inputs", "outputs", "capability"),
+    [(1, 3, 2, 90), (2, 32, 16, 90), (4, 2, 50, 80), (3, 9, 9, 75)],
+)
+def test_cuda_sums_compile(order, inputs, outputs, capability, mode, single):
     terms = Radial(order, derivative=mode == GRADIENT).terms
-    succeeded, log = compile_cuda(sources.sums(Variant(mode, terms, inputs, outputs, single, inputs < 4)).text)
+    succeeded, log = compile_cuda(
+        sources.sums(Variant(mode, terms, inputs, outputs, single, inputs < 4), capability).text,
+        capability,
+    )
     assert succeeded, log
 
 

@@ -43,11 +43,19 @@ def test_any_holder_gives_the_clean_result(backend, hold):
 
 @pytest.mark.parametrize(
     ("data", "query", "result"),
-    [("f4", "f4", "f4"), ("f2", "f2", "f4"), ("f4", "f8", "f8"), ("f8", "f4", "f8"), ("f4", "i4", "f8")],
+    [
+        ("f4", "f4", "f4"),
+        ("f2", "f2", "f4"),
+        ("f4", "f8", "f8"),
+        ("f8", "f4", "f8"),
+        ("f4", "i4", "f8"),
+    ],
 )
 def test_results_are_single_only_if_everything_is(backend, data, query, result):
     package, X = pf.Package(*(a.astype(data) for a in FIVE)), np.ones((3, 2), query)
-    assert package(X).dtype == package.jacobian(X).dtype == package.vjp(X, [1, 2, 3]).dtype == result
+    assert (
+        package(X).dtype == package.jacobian(X).dtype == package.vjp(X, [1, 2, 3]).dtype == result
+    )
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -47,7 +47,9 @@ def test_a_change_of_frame_changes_nothing(field, kernel):
     turn = 50 * np.array([[0.6, 0.8], [-0.8, 0.6]])
     shift = np.array([4.3e5, 6.1e6])
     moved = pf.Package(centres @ turn + shift, values, kernel=kernel)
-    assert_allclose(moved(X @ turn + shift), pf.Package(centres, values, kernel=kernel)(X), atol=1e-8)
+    assert_allclose(
+        moved(X @ turn + shift), pf.Package(centres, values, kernel=kernel)(X), atol=1e-8
+    )
 
 
 def test_attributes_rebuild_the_printed_formula(field):
@@ -76,7 +78,10 @@ def test_a_stack_equals_a_loop(backend, random, kernel):
     stack = pf.Package(centres, values, kernel=kernel)
     for method in ("__call__", "jacobian"):
         loop = [
-            [getattr(pf.Package(c, v[0], kernel=kernel), method)(x) for c, x in zip(centres, X, strict=True)]
+            [
+                getattr(pf.Package(c, v[0], kernel=kernel), method)(x)
+                for c, x in zip(centres, X, strict=True)
+            ]
             for v in values
         ]
         assert_allclose(getattr(stack, method)(X), loop, rtol=1e-6, atol=1e-6)

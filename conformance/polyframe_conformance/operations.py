@@ -53,7 +53,9 @@ def _sums(case: Reference, probe: Probe) -> None:
         probe.expect("kernel_gradient", found, gradient[part])
 
     twice = np.array([1, -2])[:, None, None, None]
-    stacked = Expansion(radial, expansion.centres, *(probe.put(twice * case[k]) for k in ("weights", "tail")))
+    stacked = Expansion(
+        radial, expansion.centres, *(probe.put(twice * case[k]) for k in ("weights", "tail"))
+    )
     X, G, f, gradient = (a[:9].reshape(3, 3, -1) for a in (X, G, f, gradient))
     probe.expect("stacked kernel_sum", backend.kernel_sum(stacked)(probe.put(X)), twice * f)
     found = backend.kernel_gradient(stacked)(probe.put(X), probe.put(G))
@@ -63,7 +65,9 @@ def _sums(case: Reference, probe: Probe) -> None:
 def _matrix(case: Reference, probe: Probe) -> None:
     orders = np.stack([np.arange(20), np.arange(20)[::-1]])
     left, diagonal = cotangent(np.empty((2, 20, 8))), cotangent(np.empty((2, 20, 1)))
-    expected = case["phi"][orders[..., None], orders[:, None]] + diagonal * np.eye(20) - left @ left.mT
+    expected = (
+        case["phi"][orders[..., None], orders[:, None]] + diagonal * np.eye(20) - left @ left.mT
+    )
     arrays = map(probe.put, (case["centres"][orders], diagonal, left, -left))
     found = probe.backend.kernel_matrix(Radial(int(case["order"])), *arrays)
     probe.expect("kernel_matrix", found, expected)
@@ -108,7 +112,10 @@ def _eigenproblems(probe: Probe) -> None:
     """Reflected diagonal matrices, one of them zero; more than some GPU solvers take at once."""
     random = np.random.default_rng(0)
     for count, n in [(70_000, 3), (50, 20), (3, 40)]:
-        normals, spectra = random.normal(size=(count, n, 1)), np.sort(random.normal(size=(count, n)))
+        normals, spectra = (
+            random.normal(size=(count, n, 1)),
+            np.sort(random.normal(size=(count, n))),
+        )
         spectra[1] = 0
         reflections = np.eye(n) - 2 * normals * normals.mT / (normals.mT @ normals)
         matrices = reflections * spectra[:, None] @ reflections

@@ -97,7 +97,9 @@ def _training(probe: Probe) -> None:
     X = np.random.default_rng(0).uniform(-1, 1, (600, 3))
     y = np.sin(2 * X[:, 0]) * X[:, 1] + X[:, 2]
     data = probe.put(X[:512]), probe.put(y[:512])
-    model = pf.fit_cascade(*data, widths=[8, 8], epochs=8, dtype=probe.dtype, backend=probe.backend, progress=False)
+    model = pf.fit_cascade(
+        *data, widths=[8, 8], epochs=16, dtype=probe.dtype, backend=probe.backend, progress=False
+    )
     error = np.std(probe.get("model(X)", model(probe.put(X[512:]))) - y[512:]) / np.std(y)
     require(error < 0.1, f"a trained cascade errs by {error:.2f} of the spread; 0.1 is allowed")
 

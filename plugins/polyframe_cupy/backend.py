@@ -18,7 +18,7 @@ _TF32 = os.environ.get("CUPY_TF32", "0") != "0"
 
 
 class CupyBackend(GpuBackend):
-    """CuPy on one GPU: "cuda:1" or "1", by default the current one. Work goes to its current stream."""
+    """CuPy on one GPU, "cuda:1" or "1" or else the current one, and its current stream."""
 
     def __init__(self, place: str | None) -> None:
         index = (place or "").removeprefix("cuda").removeprefix(":")
@@ -60,7 +60,7 @@ class CupyBackend(GpuBackend):
         return solvers.pivoted(matrix)
 
     def kernel(self, variant: Variant) -> Kernel:
-        return _sums(variant)
+        return _sums(variant, int(self.device.compute_capability))
 
     def layer(self, X: Array, G: Array | None, result: Array) -> None:
         n, r = X.shape[-1], X.size // X.shape[-1]
@@ -69,8 +69,8 @@ class CupyBackend(GpuBackend):
 
 
 @cache
-def _sums(variant: Variant) -> Kernel:
-    source = sources.sums(variant)
+def _sums(variant: Variant, capability: int) -> Kernel:
+    source = sources.sums(variant, capability)
     kernel = cupy.RawKernel(source.text, "kernel")
 
     def launch(grid: tuple[int, ...], *arguments: Any) -> None:

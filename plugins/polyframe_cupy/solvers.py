@@ -4,33 +4,50 @@ import array_api_compat.cupy as xp
 import cupy
 import cupyx
 import numpy as np
+from cupy_backends.cuda.libs import cublas, cusolver
 from cupyx.scipy.linalg import lu_factor, lu_solve, solve_triangular
 
-from polyframe.seam.arrays import Array, stack_shape
+from polyframe.seam.arrays import Array, same_stack
 from polyframe.seam.solvers import Solver, member_by_member, not_definite
 
 
 def cholesky(matrix: Array) -> Solver:
     """See `Backend.cholesky`."""
-    try:
-        with cupyx.errstate(linalg="raise"):  # by default, a failure returns garbage
-            lower = cupy.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError as error:
-        raise not_definite() from error
+    lower = _factorise_one(matrix) if matrix.ndim == 2 else _factorise_stack(matrix)
     if not (cupy.diagonal(lower, axis1=-2, axis2=-1) > 0).all():
         raise not_definite()
 
+    def substitute(lower: Array, rhs: Array) -> Array:
+        return solve_triangular(lower, solve_triangular(lower, rhs, lower=True), "T", lower=True)
+
     def solve(rhs: Array) -> Array:
-        stack = stack_shape(lower, rhs)
         if lower.ndim == 2:  # one factor serves the whole stack, as further columns
             columns = cupy.moveaxis(rhs, -2, 0)
-            halfway = solve_triangular(lower.T, columns.reshape(len(lower), -1), trans="T")
-            return cupy.moveaxis(solve_triangular(lower.T, halfway).reshape(columns.shape), 0, -2)
-        factors, sides = (cupy.broadcast_to(a, (*stack, *a.shape[-2:])) for a in (lower, rhs))
-        halfway = solve_triangular(factors, sides.copy(), lower=True)
-        return solve_triangular(factors, halfway, trans="T", lower=True)
+            solution = substitute(lower, columns.reshape(len(lower), -1))
+            return cupy.moveaxis(solution.reshape(columns.shape), 0, -2)
+        return substitute(*same_stack(xp, lower, rhs))
 
     return solve
+
+
+def _factorise_one(matrix: Array) -> Array:
+    """In place, and in the triangle on which cuSOLVER is faster; CuPy's own call is neither."""
+    matrix, info = cupy.ascontiguousarray(matrix), cupy.empty(1, np.int32)
+    handle, size = cupy.cuda.device.get_cusolver_handle(), len(matrix)
+    problem = handle, cublas.CUBLAS_FILL_MODE_LOWER, size, matrix.data.ptr, size
+    workspace = cupy.empty(cusolver.dpotrf_bufferSize(*problem))
+    cusolver.dpotrf(*problem, workspace.data.ptr, workspace.size, info.data.ptr)
+    if info[0]:
+        raise not_definite()
+    return matrix.T
+
+
+def _factorise_stack(matrix: Array) -> Array:
+    try:
+        with cupyx.errstate(linalg="raise"):  # by default, a failure returns garbage
+            return cupy.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError as error:
+        raise not_definite() from error
 
 
 def pivoted(matrix: Array) -> Solver:

@@ -6,10 +6,9 @@ from importlib.resources import files
 
 from polyframe.seam import launch, polytope
 from polyframe.seam.launch import Variant
-from polyframe.seam.radial import log_series
+from polyframe.seam.radial import log2_series
 
 THREADS = 128
-TUNE: dict[str, int] = {}
 
 
 @dataclass(frozen=True)
@@ -21,34 +20,33 @@ class Sums:
     columns: int
 
 
-def sums(variant: Variant) -> Sums:
-    """The kernel for a variant."""
-    passes = math.ceil(variant.width / (40 if variant.single else 20))
-    tile = {
-        "ROWS": 4 if variant.single and variant.width <= 20 else 2,
-        "GROUP": 8,
-        "COLUMNS": math.ceil(variant.width / passes),
-    } | TUNE
-    text = _assemble(
-        "sums.cu",
-        variant.single,
-        {name: getattr(launch, name) for name in ("SUM", "GRADIENT", "MATRIX")}
-        | {"THREADS": THREADS, "DIFFERENCES": variant.differences}
-        | variant.constants
-        | tile,
-    )
-    return Sums(text, THREADS * tile["ROWS"], tile["COLUMNS"])
+def sums(variant: Variant, capability: int) -> Sums:
+    """The kernel for a variant, on a GPU of this compute capability (90 for 9.0)."""
+    wide = variant.is_wide and variant.mode != launch.MATRIX and capability >= 80
+    passes = math.ceil(variant.width / (64 if wide else 16))
+    columns = math.ceil(variant.width / passes)
+    if wide:
+        tile = {"TILES": 2 if variant.single else 1, "COLUMNS": 8 * math.ceil(columns / 8)}
+        rows = THREADS // 2 * tile["TILES"]
+    else:
+        tile = {"ROWS": 4 if variant.single else 2, "GROUP": 8, "COLUMNS": columns}
+        rows = THREADS * tile["ROWS"]
+    names = {name: getattr(launch, name) for name in ("SUM", "GRADIENT", "MATRIX")}
+    names |= {"THREADS": THREADS, "BLOCK_ROWS": rows, "CAPABILITY": capability}
+    names |= {"DIFFERENCES": variant.differences} | variant.constants | tile
+    text = _assemble(variant.single, names, "locate.cu", "wide.cu" if wide else "narrow.cu")
+    return Sums(text, rows, tile["COLUMNS"])
 
 
 def layer(inputs: int, single: bool, backward: bool) -> str:
     """The kernel of a cascade layer."""
     numbers = ", ".join(f"(real){number!r}" for number in polytope.cardinal(inputs).flat)
     names = {"N": inputs, "BACKWARD": backward, "CARDINAL": numbers, "TINY": 1e-30}
-    return _assemble("polytope.cu", single, names)
+    return _assemble(single, names, "polytope.cu")
 
 
-def _assemble(file: str, single: bool, names: dict[str, object]) -> str:
-    names = names | {"SERIES": ", ".join(repr(c / math.log(2)) for c in log_series(7))}
+def _assemble(single: bool, names: dict[str, object], *parts: str) -> str:
+    names = names | {"SINGLE": single, "SERIES": ", ".join(map(repr, log2_series(7)))}
     lines = [f"#define {k} {int(v) if isinstance(v, bool) else v}" for k, v in names.items()]
-    texts = [files(__package__).joinpath(name).read_text() for name in ("radial.cu", file)]
+    texts = [files(__package__).joinpath(name).read_text() for name in ("radial.cu", *parts)]
     return "\n".join([f"typedef {'float' if single else 'double'} real;", *lines, *texts])

@@ -72,7 +72,9 @@ def _sum(item: _Item, k: Value, centres: Memory, weights: Memory, tail: Memory) 
     for t in each(trace, m):
         item.by_output[t] = at(tail, t) + norms * at(tail, (n + 1) * m + t)
     linear = tail + m
-    contract(trace, m, n, lambda t, j: item.x[j] * at(linear, j * m + t), _accumulate(item.by_output))
+    contract(
+        trace, m, n, lambda t, j: item.x[j] * at(linear, j * m + t), _accumulate(item.by_output)
+    )
     for first, count, factor in item.tiles(centres, k):
         near = weights + first * m
         finish = _accumulate(item.by_output, factor)
@@ -106,6 +108,7 @@ def kernel(
     dtype: np.dtype[Any],
     inputs: int | None,
     outputs: int | None,
+    lanes: int,
 ) -> Callable[..., None]:
     """Compile a "sum", "gradient" or "matrix" kernel; sizes of None are read when it runs.
 
@@ -151,10 +154,12 @@ def kernel(
             else:
                 _matrix(item, k, centres, weights, out, count)
 
-    return compiled(source, dtype)
+    return compiled(source, dtype, lanes)
 
 
-def _matrix(item: _Item, k: Value, centres: Memory, right: Memory, out: Memory, rows: Value) -> None:
+def _matrix(
+    item: _Item, k: Value, centres: Memory, right: Memory, out: Memory, rows: Value
+) -> None:
     trace, m = item.trace, item.m
     for first, count, factor in item.tiles(centres, k):
         near = right + first * m

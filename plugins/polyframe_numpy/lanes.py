@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from polyframe.seam.radial import log_series
+from polyframe.seam.radial import log2_series
 from polyframe_numpy.tracing import Memory, Trace, Value
 
 AHEAD = 2
@@ -115,7 +115,7 @@ def _split(trace: Trace, m: Value) -> tuple[Value, Value]:
 
 
 def _log2(trace: Trace, s: Value, exponent: Value) -> Value:
-    series = [c / math.log(2) for c in log_series(7 if trace.dtype.itemsize == 8 else 3)]
+    series = log2_series(7 if trace.dtype.itemsize == 8 else 3)
     square, total = s * s, s.like(series.pop())
     for coefficient in reversed(series):
         total = total * square + coefficient

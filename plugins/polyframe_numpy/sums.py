@@ -1,6 +1,7 @@
 """Running the fused kernels on NumPy arrays."""
 
 import math
+from functools import cache, partial
 
 import numpy as np
 
@@ -20,7 +21,7 @@ class Fused:
         radial = expansion.radial.slope if kind == "gradient" else expansion.radial
         self._dtype = expansion.centres.dtype
         fixed = (size if size <= UNROLLED else None for size in (n, m))
-        self._kernel = kernel(kind, radial.terms, self._dtype, *fixed)
+        self._kernel = cache(partial(kernel, kind, radial.terms, self._dtype, *fixed))
         self._header = [k, n, m, *map(id, self._arrays)]
         self._width = {"sum": m, "gradient": n, "matrix": k}[kind]
         self._lanes = VECTOR_BYTES // self._dtype.itemsize
@@ -35,14 +36,18 @@ class Fused:
         stack, plan = self._unstacked if plain else self._plan(X.shape[:-2], G.shape[:-2])
         rows = X.shape[-2]
         result = np.empty((*stack, rows, self._width), self._dtype)
-
-        def work(start: int, stop: int) -> None:
-            scratch = np.empty(self._scratch, np.uint8)
-            self._kernel(id(plan), start, stop, rows, id(scratch), id(X), id(G), id(result))
-
-        items = math.prod(stack) * -(-rows // self._lanes)
-        share(work, items, items * self._nanoseconds)
+        lanes = self._lanes if 4 * rows > self._lanes else self._lanes // 4  # one register
+        items = math.prod(stack) * -(-rows // lanes)
+        share(self._work, items, items * self._nanoseconds, lanes, plan, X, G, result)
         return result
+
+    def _work(
+        self, start: int, stop: int, lanes: int, plan: Array, X: Array, G: Array, result: Array
+    ) -> None:
+        scratch = np.empty(self._scratch, np.uint8)
+        self._kernel(lanes)(
+            id(plan), start, stop, X.shape[-2], id(scratch), id(X), id(G), id(result)
+        )
 
     def _plan(self, *queries: tuple[int, ...]) -> tuple[tuple[int, ...], Array]:
         """The broadcast stack, and the plan that `kernel` describes."""

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
 
-
 from threadpoolctl import ThreadpoolController
 
 _WORTH_A_THREAD = 4e5
@@ -25,16 +24,16 @@ def thread_count() -> int:
     return int(min([cores, *(library.num_threads for library in blas.lib_controllers)]))
 
 
-def share(work: Callable[[int, int], object], items: int, nanoseconds: float) -> None:
-    """Call ``work(start, stop)`` on ranges that cover `items`, which take about this long in all.
+def share(work: Callable[..., object], items: int, nanoseconds: float, *arguments: object) -> None:
+    """Call ``work(start, stop, *arguments)`` on ranges that cover `items`, in this time in all.
 
     Threads last for one call, so a forked process or a concurrent caller inherits no state.
     """
     if nanoseconds < 2 * _WORTH_A_THREAD:
-        work(0, items)
+        work(0, items, *arguments)
         return
     threads = min(thread_count(), int(nanoseconds / _WORTH_A_THREAD))
     pieces = min(items, threads * (1 + int(nanoseconds / (_PIECE * threads))))
     bounds = [items * piece // pieces for piece in range(pieces + 1)]
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda span: work(*span), pairwise(bounds)))
+        list(pool.map(lambda span: work(*span, *arguments), pairwise(bounds)))

@@ -21,7 +21,7 @@ _INDEX = ir.IntType(64)
 _FEATURES = llvm.get_host_cpu_features()
 
 VECTOR_BYTES = 256 if _FEATURES.get("avx512f") else 128 if _FEATURES.get("avx") else 64
-"""Four registers, so that four chains of dependent operations run side by side."""
+"""The longest vector: four registers, so that four chains of operations run side by side."""
 
 
 def _operator(integer: str, real: str = "") -> Callable[..., "Value"]:
@@ -98,9 +98,8 @@ class Memory:
 class Trace:
     """Records one function, whose vectors hold `lanes` numbers of `dtype`."""
 
-    def __init__(self, builder: Any, dtype: np.dtype[Any]) -> None:
-        self.builder, self.dtype = builder, dtype
-        self.lanes = VECTOR_BYTES // dtype.itemsize
+    def __init__(self, builder: Any, dtype: np.dtype[Any], lanes: int) -> None:
+        self.builder, self.dtype, self.lanes = builder, dtype, lanes
         self._scalar = ir.DoubleType() if dtype.itemsize == 8 else ir.FloatType()
         self._vector = ir.VectorType(self._scalar, self.lanes)
         self.zero = Value(builder, self._vector(None))
@@ -130,7 +129,7 @@ class Trace:
         return Memory(self.builder, memory.node, self._scalar)
 
     def registers(self, count: int, start: float = 0.0) -> Memory:
-        """Vectors, set to `start`, that stay in registers if they are indexed by Python integers."""
+        """Vectors, set to `start`, that stay in registers if indexed by Python integers."""
         with self.builder.goto_entry_block():
             self.builder.position_at_start(self.builder.block)
             node = self.builder.alloca(ir.ArrayType(self._vector, count))
@@ -173,13 +172,13 @@ class Trace:
         return Memory(self.builder, self.builder.inttoptr(address.node, kind.as_pointer()), kind)
 
 
-def compiled(kernel: Callable[..., None], dtype: np.dtype[Any]) -> Callable[..., None]:
+def compiled(kernel: Callable[..., None], dtype: np.dtype[Any], lanes: int) -> Callable[..., None]:
     """Compile ``kernel(trace, *integers)``. The result takes the integers and releases the GIL."""
     count = len(inspect.signature(kernel).parameters) - 1
     source = ir.Module()
     function = ir.Function(source, ir.FunctionType(ir.VoidType(), [_INDEX] * count), "kernel")
     builder = ir.IRBuilder(function.append_basic_block())
-    kernel(Trace(builder, dtype), *(Value(builder, argument) for argument in function.args))
+    kernel(Trace(builder, dtype, lanes), *(Value(builder, argument) for argument in function.args))
     builder.ret_void()
 
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(

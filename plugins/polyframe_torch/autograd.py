@@ -9,10 +9,10 @@ from torch.autograd.forward_ad import unpack_dual
 
 
 def is_tracked(tensor: Tensor) -> bool:
-    """Whether a tensor is in a graph, in forward-mode differentiation or in a function transform."""
+    """Whether a tensor is in a graph, forward-mode differentiation or a function transform."""
     return (
         (tensor.requires_grad and torch.is_grad_enabled())
-        or torch.func.debug_unwrap(tensor) is not tensor
+        or torch._C._are_functorch_transforms_active()  # which wrap every tensor they touch
         or unpack_dual(tensor).tangent is not None
     )
 
@@ -33,7 +33,9 @@ class Differentiable(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *by_output: Tensor) -> tuple[Tensor | None, ...]:
         needed, saved = ctx.needs_input_grad[2:], ctx.saved_tensors
-        found = (_gradient(ctx, i, by_output[0], saved) if on else None for i, on in enumerate(needed))
+        found = (
+            _gradient(ctx, i, by_output[0], saved) if on else None for i, on in enumerate(needed)
+        )
         return None, None, *found
 
     @staticmethod
@@ -56,7 +58,7 @@ class Differentiable(torch.autograd.Function):
         ]
         depth = max(array.ndim for array in arrays)
         aligned = (a[(slice(None), *[None] * (depth - a.ndim))] for a in arrays)
-        return Differentiable.apply(*inputs[:2], *aligned), 0  # type: ignore[no-untyped-call]
+        return Differentiable.apply(*inputs[:2], *aligned), 0
 
 
 def _gradient(ctx: Any, by: int, G: Tensor, saved: tuple[Tensor, ...]) -> Tensor:

@@ -41,7 +41,10 @@ class TorchBackend(Backend):
 
     def cholesky(self, matrix: Array) -> Solver:
         # The transpose of a symmetric matrix is in LAPACK's order, so it is factorised in place.
-        lower, info = matrix.mT, torch.empty(matrix.shape[:-2], dtype=torch.int32, device=self.device)
+        lower, info = (
+            matrix.mT,
+            torch.empty(matrix.shape[:-2], dtype=torch.int32, device=self.device),
+        )
         torch.linalg.cholesky_ex(lower, out=(lower, info))
         if info.any() | ~(lower.diagonal(dim1=-2, dim2=-1) > 0).all():
             raise not_definite()
@@ -68,5 +71,5 @@ class TorchBackend(Backend):
         self, forward: Callable[..., Array], backward: Callable[..., Array], *arrays: Array
     ) -> Array:
         if self.tracked(*arrays):
-            return Differentiable.apply(forward, backward, *arrays)  # type: ignore[no-untyped-call]
+            return Differentiable.apply(forward, backward, *arrays)
         return forward(*arrays)

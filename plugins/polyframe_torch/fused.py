@@ -1,7 +1,5 @@
 """The CUDA backend with its Triton kernels."""
 
-from typing import Any
-
 import triton
 
 from polyframe.seam import polytope
@@ -10,8 +8,6 @@ from polyframe.seam.launch import MATRIX, GpuBackend, Kernel, Variant
 from polyframe_torch import sums
 from polyframe_torch.cuda import CudaBackend
 from polyframe_torch.polytope import layer
-
-TUNE: dict[str, Any] = {}
 
 
 class TritonBackend(CudaBackend, GpuBackend):
@@ -23,23 +19,24 @@ class TritonBackend(CudaBackend, GpuBackend):
     def kernel(self, variant: Variant) -> Kernel:
         n, m, single = variant.inputs, variant.outputs, variant.single
         settings = variant.constants
-        if variant.mode != MATRIX and n + m <= 12:
+        if variant.mode != MATRIX and not variant.is_wide:
             source = sums.narrow
-            settings |= {"ROWS": 512 if single else 256, "GROUP": 8 if single else 4}
+            settings |= {"ROWS": 1024 if n + m <= 5 else 512, "GROUP": 8 if single else 4}
         else:
             source = sums.wide
             settings |= {
-                "ROWS": 128 if single else 64,
-                "GROUP": 64 if single else 32,
+                "ROWS": 128,
+                "GROUP": 32,
                 "COLUMNS": _tile(variant.width, 64),
                 "N_DEPTH": _tile(n, 32),
                 "M_DEPTH": _tile(m, 32),
                 "DIFFERENCES": variant.differences,
                 "num_stages": 2,
             }
-        settings |= TUNE
         columns = settings.get("COLUMNS", variant.width)
-        return Kernel(settings["ROWS"], columns, lambda grid, *args: source[grid](*args, **settings))
+        return Kernel(
+            settings["ROWS"], columns, lambda grid, *args: source[grid](*args, **settings)
+        )
 
     def layer(self, X: Array, G: Array | None, result: Array) -> None:
         n, r = X.shape[-1], X.numel() // X.shape[-1]

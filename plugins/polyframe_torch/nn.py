@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from polyframe import Cascade, Kernel, Package
 
@@ -50,7 +51,7 @@ class PackageLayer(torch.nn.Module):
             self.centres = torch.nn.Parameter(package.centres)
         else:
             self.register_buffer("centres", package.centres)
-        like = {"dtype": self.centres.dtype, "device": place}
+        like: dict[str, Any] = {"dtype": self.centres.dtype, "device": place}
         self.register_buffer("smoothing", torch.as_tensor(package.smoothing, **like))
         self._factorised: tuple[Tensor, Tensor, Package] | None = None
 
@@ -81,13 +82,18 @@ class PackageLayer(torch.nn.Module):
         if self.centres.requires_grad and torch.is_grad_enabled():
             return self._solve(self.values)
         if self._factorised is None or not all(map(_same, self._factorised[:2], fixed)):
-            with torch.inference_mode(False), torch.no_grad():
+            # The factor outlives this call, so it is made outside any mode or transform.
+            with (
+                torch.inference_mode(False),
+                torch.no_grad(),
+                temporarily_clear_interpreter_stack(),
+            ):
                 zeros = torch.zeros(self.centres.shape[-2], device=self.centres.device)
                 self._factorised = self.centres.clone(), self.smoothing.clone(), self._solve(zeros)
         return self._factorised[2].with_values(self.values)
 
     def _solve(self, values: Tensor) -> Package:
-        settings = {"kernel": self.kernel, "smoothing": self.smoothing}
+        settings: dict[str, Any] = {"kernel": self.kernel, "smoothing": self.smoothing}
         return Package(self.centres, values, backend=f"torch:{values.device}", **settings)
 
 

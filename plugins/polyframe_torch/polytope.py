@@ -7,23 +7,22 @@ from polyframe_torch.radial import LN2, radial
 
 
 @triton.jit
-def _phi(m):
+def _phi(m: tl.tensor) -> tl.tensor:
     m = tl.maximum(m, 1e-30, propagate_nan=tl.PropagateNan.ALL)
     return radial(m, 2, True, 0.0, 1e-30) * (LN2 / 2)
 
 
 @triton.jit
-def _slope(m):
+def _slope(m: tl.tensor) -> tl.tensor:
     m = tl.maximum(m, 1e-30, propagate_nan=tl.PropagateNan.ALL)
     return radial(m, 0, True, 1 / LN2, 1e-30) * LN2
 
 
 @triton.jit(do_not_specialize=["r"])
 def layer(
-    X, G, result, r,
-    N: tl.constexpr, H: tl.constexpr, GRADIENT: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
+    X: tl.tensor, G: tl.tensor, result: tl.tensor, r: tl.tensor, N: tl.constexpr, H: tl.constexpr,
+    GRADIENT: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
     """The basis, or its gradient, for r rows. H holds the numbers of `Cardinal`, flattened."""
     rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     j = tl.arange(0, COLUMNS)[None, :]

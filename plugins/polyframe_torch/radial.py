@@ -5,22 +5,22 @@ import math
 import triton
 import triton.language as tl
 
-from polyframe.seam.radial import log_series
+from polyframe.seam.radial import log2_series
 
 # Triton's interpreter cannot run PTX, so it takes the exact forms of the approximate instructions.
 _PTX = tl.constexpr(not triton.knobs.runtime.interpret)
-_SERIES = tl.constexpr(tuple(c / math.log(2) for c in log_series(7)))
+_SERIES = tl.constexpr(tuple(log2_series(7)))
 LN2 = tl.constexpr(math.log(2))
 
 
 @triton.jit
-def _instruction(text: tl.constexpr, x):
+def _instruction(text: tl.constexpr, x: tl.tensor) -> tl.tensor:
     operands: tl.constexpr = "=d,d" if x.dtype == tl.float64 else "=f,f"
     return tl.inline_asm_elementwise(text, operands, [x], x.dtype, True, 1)
 
 
 @triton.jit
-def _log2(m):
+def _log2(m: tl.tensor) -> tl.tensor:
     if m.dtype == tl.float32:
         result = _instruction("lg2.approx.ftz.f32 $0, $1;", m) if _PTX else tl.log2(m)
     else:
@@ -42,7 +42,9 @@ def _log2(m):
 
 
 @triton.jit
-def radial(m, HALVES: tl.constexpr, LOG: tl.constexpr, SHIFT: tl.constexpr, TINY: tl.constexpr):
+def radial(
+    m: tl.tensor, HALVES: tl.constexpr, LOG: tl.constexpr, SHIFT: tl.constexpr, TINY: tl.constexpr
+) -> tl.tensor:
     """``m^(HALVES / 2)``, times ``log2 m + SHIFT`` if LOG, for m of at least TINY."""
     if LOG:
         phi = _log2(m)

@@ -11,7 +11,10 @@ _SIZES = ["r", "k"]
 
 
 @triton.jit
-def _locate(X, G, points, weights, uses, r, padded, N: tl.constexpr, M: tl.constexpr, ROWS: tl.constexpr):
+def _locate(
+    X: tl.tensor, G: tl.tensor, points: tl.tensor, weights: tl.tensor, uses: tl.tensor,
+    r: tl.tensor, padded: tl.tensor, N: tl.constexpr, M: tl.constexpr, ROWS: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
     """This block's matrices, its member, the number of members, and its rows."""
     per_member = tl.cdiv(r, ROWS)
     member = (tl.program_id(0) // per_member).to(tl.int64)
@@ -26,17 +29,20 @@ def _locate(X, G, points, weights, uses, r, padded, N: tl.constexpr, M: tl.const
 
 @triton.jit(do_not_specialize=_SIZES)
 def narrow(
-    X, G, points, weights, uses, result, r, k, padded, span,
-    MODE: tl.constexpr, N: tl.constexpr, M: tl.constexpr, WIDTH: tl.constexpr,
-    HALVES: tl.constexpr, LOG: tl.constexpr, SHIFT: tl.constexpr, TINY: tl.constexpr,
-    FACTOR: tl.constexpr, ROWS: tl.constexpr, GROUP: tl.constexpr,
-):  # fmt: skip
+    X: tl.tensor, G: tl.tensor, points: tl.tensor, weights: tl.tensor, uses: tl.tensor,
+    result: tl.tensor, r: tl.tensor, k: tl.tensor, padded: tl.tensor, span: tl.tensor,
+    MODE: tl.constexpr, N: tl.constexpr, M: tl.constexpr, WIDTH: tl.constexpr, HALVES: tl.constexpr,
+    LOG: tl.constexpr, SHIFT: tl.constexpr, TINY: tl.constexpr, FACTOR: tl.constexpr,
+    ROWS: tl.constexpr, GROUP: tl.constexpr,
+) -> None:  # fmt: skip
     """For few columns: each thread keeps its rows in registers, and reads one centre at a time."""
     X, G, points, weights, member, members, rows = _locate(
         X, G, points, weights, uses, r, padded, N, M, ROWS
     )
     zero = tl.zeros([ROWS], X.dtype.element_ty)
-    x, g, totals = (), (), ()
+    x: tl.tuple = ()
+    g: tl.tuple = ()
+    totals: tl.tuple = ()
     for j in tl.static_range(N):
         x += (tl.load(X + j * r + rows, rows < r, 0.0),)
     for t in tl.static_range(M if MODE == _GRADIENT else 0):
@@ -46,7 +52,7 @@ def narrow(
     table = points if MODE == _GRADIENT else weights
     start = tl.program_id(2) * span
     for first in range(start, tl.minimum(start + span, padded), GROUP):
-        phis = ()
+        phis: tl.tuple = ()
         for p in tl.static_range(GROUP):
             squared = zero + TINY
             for j in tl.static_range(N):
@@ -59,7 +65,7 @@ def narrow(
                     pulled += g[t] * tl.load(weights + t * padded + first + p)
                 phi *= pulled
             phis += (phi,)
-        updated = ()
+        updated: tl.tuple = ()
         for t in tl.static_range(WIDTH):
             part = phis[0] * tl.load(table + t * padded + first)
             for p in tl.static_range(1, GROUP):
@@ -72,21 +78,32 @@ def narrow(
 
 
 @triton.jit
-def _slab(matrix, stride, top, columns, inside, HEIGHT: tl.constexpr, DEPTH: tl.constexpr):
+def _slab(
+    matrix: tl.tensor,
+    stride: tl.tensor,
+    top: tl.tensor,
+    columns: tl.tensor,
+    inside: tl.tensor,
+    HEIGHT: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> tl.tensor:
     """Rows ``top`` to ``top + DEPTH`` of a matrix with HEIGHT rows, and zeros past its edges."""
     j = top + tl.arange(0, DEPTH)[:, None]
     return tl.load(matrix + j * stride + columns[None, :], (j < HEIGHT) & inside, 0.0)
 
 
 @triton.jit
-def _product(a, b, total):
+def _product(a: tl.tensor, b: tl.tensor, total: tl.tensor) -> tl.tensor:
     # In float32, three passes through the tensor cores give the precision of one plain product.
     precision: tl.constexpr = "tf32x3" if a.dtype == tl.float32 else "ieee"
     return tl.dot(a, b, total, input_precision=precision, out_dtype=a.dtype)
 
 
 @triton.jit
-def _inner(A, B, r, padded, rows, near, total, HEIGHT: tl.constexpr, DEPTH: tl.constexpr):
+def _inner(
+    A: tl.tensor, B: tl.tensor, r: tl.tensor, padded: tl.tensor, rows: tl.tensor, near: tl.tensor,
+    total: tl.tensor, HEIGHT: tl.constexpr, DEPTH: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """Add the inner products of A's columns `rows` with B's columns `near`."""
     for top in range(0, HEIGHT, DEPTH):
         a = _slab(A, r, top, rows, rows[None, :] < r, HEIGHT, DEPTH)
@@ -96,12 +113,13 @@ def _inner(A, B, r, padded, rows, near, total, HEIGHT: tl.constexpr, DEPTH: tl.c
 
 @triton.jit(do_not_specialize=_SIZES)
 def wide(
-    X, G, points, weights, uses, result, r, k, padded, span,
-    MODE: tl.constexpr, N: tl.constexpr, M: tl.constexpr, WIDTH: tl.constexpr,
-    HALVES: tl.constexpr, LOG: tl.constexpr, SHIFT: tl.constexpr, TINY: tl.constexpr,
-    FACTOR: tl.constexpr, ROWS: tl.constexpr, GROUP: tl.constexpr, COLUMNS: tl.constexpr,
-    N_DEPTH: tl.constexpr, M_DEPTH: tl.constexpr, DIFFERENCES: tl.constexpr,
-):  # fmt: skip
+    X: tl.tensor, G: tl.tensor, points: tl.tensor, weights: tl.tensor, uses: tl.tensor,
+    result: tl.tensor, r: tl.tensor, k: tl.tensor, padded: tl.tensor, span: tl.tensor,
+    MODE: tl.constexpr, N: tl.constexpr, M: tl.constexpr, WIDTH: tl.constexpr, HALVES: tl.constexpr,
+    LOG: tl.constexpr, SHIFT: tl.constexpr, TINY: tl.constexpr, FACTOR: tl.constexpr,
+    ROWS: tl.constexpr, GROUP: tl.constexpr, COLUMNS: tl.constexpr, N_DEPTH: tl.constexpr,
+    M_DEPTH: tl.constexpr, DIFFERENCES: tl.constexpr,
+) -> None:  # fmt: skip
     """For many columns: tiles of rows by centres, with the products on the tensor cores."""
     X, G, points, weights, member, members, rows = _locate(
         X, G, points, weights, uses, r, padded, N, M, ROWS

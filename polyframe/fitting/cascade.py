@@ -108,10 +108,12 @@ def _standardise(backend: Backend, X: Array, columns: int) -> Scaling:
     """Give each column zero mean, and a variance of 1 / columns."""
     xp = backend.xp
     X = xp.astype(X, xp.float64, copy=False)
-    constant = xp.all(X == X[:1, :], axis=0, keepdims=True)
+    constant = xp.all(X[:1, :] == X, axis=0, keepdims=True)
     spread = xp.std(X, axis=0, keepdims=True) * math.sqrt(columns)
     mean = xp.mean(X, axis=0, keepdims=True)
-    return Scaling(xp.where(constant, X[:1, :], mean), xp.where(constant, xp.ones_like(spread), spread))
+    return Scaling(
+        xp.where(constant, X[:1, :], mean), xp.where(constant, xp.ones_like(spread), spread)
+    )
 
 
 def _initial_values(random: np.random.Generator, sizes: list[int]) -> list[Array]:

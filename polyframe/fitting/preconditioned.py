@@ -8,7 +8,7 @@ from polyframe.seam.backend import Backend
 REFRESH = 20
 """Steps between two updates of the eigenbases."""
 
-_MOMENTUM, _MEMORY = 0.95, 0.95
+_MOMENTUM, _MEMORY = 0.9, 0.95
 
 
 class State(NamedTuple):
@@ -55,12 +55,10 @@ def update(backend: Backend, state: State, gradient: Array, rate: Array) -> Stat
 
 
 def refresh(backend: Backend, state: State) -> State:
-    """Recompute the eigenbases, and carry the variances into them."""
-    xp, product = backend.xp, backend.matmul
+    """Recompute the eigenbases. The variances keep their places in the order of eigenvalues."""
+    xp = backend.xp
     left, right = (
         xp.astype(backend.eigh(xp.astype(gram, xp.float64))[1], gram.dtype)
         for gram in (state.left_gram, state.right_gram)
     )
-    shares = product(left.mT, state.left) ** 2, product(state.right.mT, right) ** 2
-    variance = product(product(shares[0], state.variance), shares[1])
-    return state._replace(variance=variance, left=left, right=right)
+    return state._replace(left=left, right=right)

@@ -34,7 +34,9 @@ class Trainer:
         xp, shapes = backend.xp, [tuple(layer.shape) for layer in layers]
         self._backend, self._steps = backend, 0
         self._groups = [[i for i, s in enumerate(shapes) if s == t] for t in dict.fromkeys(shapes)]
-        states = [preconditioned.start(backend, xp.stack([layers[i] for i in g])) for g in self._groups]
+        states = [
+            preconditioned.start(backend, xp.stack([layers[i] for i in g])) for g in self._groups
+        ]
         self._state = self._pack(xp.zeros((), dtype=layers[0].dtype, device=backend.device), states)
         self._compiled = backend.compile_step(self._step)
 

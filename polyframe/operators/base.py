@@ -4,11 +4,12 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 from polyframe.errors import InputError
 from polyframe.inputs import as_query, common_stack, read
-from polyframe.seam.arrays import Array, by_rows
+from polyframe.seam.arrays import Array, Namespace, by_rows
 from polyframe.seam.backend import Backend
 from polyframe.seam.choice import load, move, owner
 
@@ -100,7 +101,7 @@ class Function(Operator):
         X, source = self._read(data)
         arrays = [as_query(X, self._inputs, source.xp)]
         if cotangent:
-            arrays.append(self._cotangent(*cotangent, arrays[0], source))
+            arrays.append(self._cotangent(cotangent[0], arrays[0], source))
         if source is self._backend:
             return self._run(method, width, arrays)
         if source.tracked(*arrays):  # a graph cannot follow the query, so the operator moves
@@ -111,17 +112,15 @@ class Function(Operator):
         return move(result, self._backend, source)
 
     def _run(self, method: str, width: int, arrays: list[Array]) -> Array:
-        backend, xp, X = self._backend, self._backend.xp, arrays[0]
-        dtype, function = X.dtype if self._single else xp.float64, getattr(self, method)
+        backend, function, X = self._backend, getattr(self, method), arrays[0]
         if self._stack or X.ndim > 2 or arrays[-1].ndim > 2:
             stacks = {name: array.shape[:-2] for name, array in zip("XG", arrays, strict=False)}
             width *= max(math.prod(common_stack(operator=self._stack, **stacks)), 1)
-
-        def block(*arrays: Array) -> Array:
-            return function(*[a if a.dtype == dtype else xp.astype(a, dtype) for a in arrays])
-
+        dtype = X.dtype if self._single else backend.xp.float64
+        if X.dtype != dtype or len(arrays) > 1:
+            function = partial(_in_dtype, backend.xp, dtype, function)
         with backend.scope():
-            return by_rows(xp, block, arrays, 4 * backend.chunk // width)
+            return by_rows(backend.xp, function, arrays, 4 * backend.chunk // width)
 
     def _cotangent(self, data: Any, X: Array, source: Backend) -> Array:
         G, holder = read(data, "G")
@@ -134,3 +133,7 @@ class Function(Operator):
             needed = (rows,) if self._flat else (rows, self._outputs)
             raise InputError(f"`G` has shape {given}; like the output, it must end in {needed}")
         return move(G, holder, source)
+
+
+def _in_dtype(xp: Namespace, dtype: Any, function: Callable[..., Array], *arrays: Array) -> Array:
+    return function(*(xp.astype(array, dtype, copy=False) for array in arrays))

@@ -77,11 +77,11 @@ class Domain(Operator):
             self._radii, self._weights = radii, backend.asarray(weights)
         if threshold is None:
             threshold = second_moment(weights, dim) / 2
-        if not isinstance(threshold, Real) or not 0 < float(threshold) < 1:
+        if not isinstance(threshold, float | Real) or not 0 < float(threshold) < 1:
             raise InputError(
                 f"`threshold` is {threshold!r}; it is in units of radius^2, so between 0 and 1"
             )
-        self._threshold = float(threshold)
+        self._threshold: float = float(threshold)
 
     @property
     def dim(self) -> int:
@@ -171,7 +171,9 @@ class Domain(Operator):
             raise InputError("`X` requires grad, but a Domain is not differentiable; detach it")
         X = move(source.detach(as_query(X, self._inputs, source.xp)), source, backend)
         with backend.scope():
-            result = self._balls.measure(xp.reshape(X, (math.prod(X.shape[:-1]), self._inputs)), measure, self._dim, missing)
+            result = self._balls.measure(
+                xp.reshape(X, (math.prod(X.shape[:-1]), self._inputs)), measure, self._dim, missing
+            )
             if self._single and is_single(backend, X) and result.dtype == xp.float64:
                 result = xp.astype(result, xp.float32)
             return move(xp.reshape(result, (*X.shape[:-1], *shape)), backend, source)

@@ -23,10 +23,13 @@ class Frame:
         ``(..., 1, n)``
     diameter
         ``(..., 1, 1)``, twice the largest distance of a centre from the origin.
+    units
+        The diameter, repeated to the shape of `origin`, which NumPy divides by faster.
     """
 
     origin: Array
     diameter: Array
+    units: Array
 
     @classmethod
     def around(cls, backend: Backend, centres: Array, kernel: Kernel | None) -> "Frame":
@@ -37,10 +40,11 @@ class Frame:
         origin = xp.mean(centres, axis=-2, keepdims=True)
         reach = xp.max(squared_norms(xp, centres - origin), axis=-2, keepdims=True)
         extent = xp.max(xp.abs(centres - centres[..., :1, :]), axis=(-2, -1), keepdims=True)
-        return cls(origin, 2 * xp.sqrt(xp.where(extent > 0, reach, xp.full_like(reach, 0.25))))
+        diameter = 2 * xp.sqrt(xp.where(extent > 0, reach, xp.full_like(reach, 0.25)))
+        return cls(origin, diameter, diameter * xp.ones_like(origin))
 
     def __call__(self, X: Array) -> Array:
-        return (X - self.origin) / self.diameter
+        return (X - self.origin) / self.units
 
     def radial(self, kernel: Kernel | None) -> Radial:
         """The kernel's phi in this frame."""

@@ -181,11 +181,12 @@ class Package(Function):
 
     # Evaluating
 
-    def _make_spline(self, dtype: Any) -> Spline:
+    def _make_spline(self, dtype: Any, tracked: bool) -> Spline:
         xp, radial = self._backend.xp, self._frame.radial(self._kernel)
         arrays = (self._frame(self._centres), self._weights, self._beta)
         tail = Tail(self._backend, self._inputs, self._degree)
-        return Spline(self._backend, radial, tail, *(xp.astype(a, dtype, copy=False) for a in arrays))
+        centres, weights, beta = (xp.astype(array, dtype, copy=False) for array in arrays)
+        return Spline(self._backend, radial, tail, centres, weights, beta, tracked)
 
     @cached_property
     def _splines(self) -> dict[Any, Spline]:
@@ -206,9 +207,9 @@ class Package(Function):
             if not backend.largest(xp.astype(far, xp.float32)):
                 x = xp.astype(x, xp.float32)
         if self._has_graph or backend.tracked(X, *others):  # a graph belongs to one call
-            return self._make_spline(x.dtype), x
+            return self._make_spline(x.dtype, tracked=True), x
         if (spline := self._splines.get(x.dtype)) is None:
-            spline = self._splines[x.dtype] = self._make_spline(x.dtype)
+            spline = self._splines[x.dtype] = self._make_spline(x.dtype, tracked=False)
         return spline, x
 
     def _forward(self, X: Array) -> Array:
@@ -230,7 +231,7 @@ class Package(Function):
     def _relocate(self, carry: Callable[[Array], Array]) -> None:
         for name in ("_centres", "_values", "_smoothing", "_weights", "_beta"):
             setattr(self, name, carry(getattr(self, name)))
-        self._frame = Frame(carry(self._frame.origin), carry(self._frame.diameter))
+        self._frame = Frame(*map(carry, vars(self._frame).values()))
 
 
 _CACHES = ("_repeats", "_diagonal", "_system", "_splines", "_reach")

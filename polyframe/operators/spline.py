@@ -1,7 +1,7 @@
 """Evaluating and differentiating a solved spline, in its own frame."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 from polyframe.operators.tail import Tail
 from polyframe.seam.arrays import Array, lift, members
@@ -11,7 +11,10 @@ from polyframe.seam.sums import Expansion
 
 
 class Spline:
-    """``phi(x, centres) @ weights + P(x) @ beta``, in the one dtype of those arrays."""
+    """``phi(x, centres) @ weights + P(x) @ beta``, in the one dtype of those arrays.
+
+    `tracked` says that automatic differentiation may follow them or the queries.
+    """
 
     def __init__(
         self,
@@ -21,35 +24,31 @@ class Spline:
         centres: Array,
         weights: Array,
         beta: Array,
+        tracked: bool = False,
     ) -> None:
-        self._backend, self._tail, self._beta = backend, tail, beta
+        self._backend, self._tail, self._beta, self._tracked = backend, tail, beta, tracked
         self._expansion = Expansion(radial, centres, weights, tail.lifted(beta))
 
     @cached_property
-    def _sum(self) -> Callable[[Array], Array]:
-        return self._backend.kernel_sum(self._expansion)
+    def values(self) -> Callable[[Array], Array]:
+        """Maps ``(..., r, n)`` to ``(..., r, m)``."""
+        if self._tracked:
+            main: Callable[[Array], Array] = partial(_tracked_sum, self._backend, self._expansion)
+        else:
+            main = self._backend.kernel_sum(self._expansion)
+        if self._tail.is_curved:
+            tail, beta = self._tail, self._beta
+            return lambda X: main(X) + tail.curved_values(X, beta)
+        return main
 
     @cached_property
-    def _gradient(self) -> Callable[[Array, Array], Array]:
-        return self._backend.kernel_gradient(self._expansion)
-
-    def values(self, X: Array) -> Array:
-        """Map ``(..., r, n)`` to ``(..., r, m)``."""
-        if self._backend.tracked(X, *self._expansion.arrays):
-            values = _tracked_sum(self._backend, self._expansion, X)
-        else:
-            values = self._sum(X)
-        return values + self._tail.curved_values(X, self._beta) if self._tail.is_curved else values
-
-    def vjp(self, X: Array, G: Array) -> Array:
-        """The ``(..., r, n)`` gradient of ``sum(G * values(X))``."""
-        if self._backend.tracked(X, G, *self._expansion.arrays):
-            gradient = self._backend.kernel_gradient(self._expansion)(X, G)
-        else:
-            gradient = self._gradient(X, G)
+    def vjp(self) -> Callable[[Array, Array], Array]:
+        """Maps X and G to the ``(..., r, n)`` gradient of ``sum(G * values(X))``."""
+        main = self._backend.kernel_gradient(self._expansion)
         if self._tail.is_curved:
-            return gradient + self._tail.curved_gradient(X, self._beta, G)
-        return gradient
+            tail, beta = self._tail, self._beta
+            return lambda X, G: main(X, G) + tail.curved_gradient(X, beta, G)
+        return main
 
     def jacobian(self, X: Array) -> Array:
         """Map ``(..., r, n)`` to ``(..., r, m, n)``."""
@@ -67,7 +66,9 @@ class Spline:
         weights, tail = expansion.weights[..., outputs], expansion.tail[..., outputs]
         moments = weights[..., None] * lift(xp, expansion.centres)[..., None, :-1]
         flat = xp.reshape(moments, (*moments.shape[:-2], -1))
-        sums = _tracked_sum(backend, _without_tail(backend, expansion.radial.slope, expansion.centres, flat), X)
+        sums = _tracked_sum(
+            backend, _without_tail(backend, expansion.radial.slope, expansion.centres, flat), X
+        )
         sums = xp.reshape(sums, (*sums.shape[:-1], *moments.shape[-2:]))
         along = sums[..., :1] + 2 * tail[..., None, -1, :, None]
         jacobian = X[..., None, :] * along - sums[..., 1:] + tail[..., None, 1:-1, :].mT

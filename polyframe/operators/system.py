@@ -64,7 +64,9 @@ class System:
         # (I - U U') A (I - U U') + shift U U' is A less a product of low rank.
         shift = (1 + xp.mean(diagonal, axis=-2, keepdims=True)) * self._eye(U.shape[-1])
         W = AU - U @ (UAU + shift) / 2
-        self._large = self._factorise(centres, diagonal, join(xp, [U, W], -1), -join(xp, [W, U], -1))
+        self._large = self._factorise(
+            centres, diagonal, join(xp, [U, W], -1), -join(xp, [W, U], -1)
+        )
         self._response = self._large(self._coupling)
         schur = UAU - self._coupling.mT @ self._response + (1 - kept) * self._eye(U.shape[-1])
         rows = [join(xp, [schur, R], -1), join(xp, [self._balance @ R.mT, -corner], -1)]
@@ -72,7 +74,8 @@ class System:
 
     def spline(self, centres: Array, weights: Array, beta: Array) -> Spline:
         """The spline with this system's kernel."""
-        return Spline(self._backend, self._radial, self._tail, centres, weights, beta)
+        tracked = self._backend.tracked(centres, weights, beta)
+        return Spline(self._backend, self._radial, self._tail, centres, weights, beta, tracked)
 
     def solve(self, values: Array) -> tuple[Array, Array]:
         """Lambda and beta for ``(..., k, m)`` values."""
@@ -86,7 +89,9 @@ class System:
         """Solve, with the gradients that the implicit function theorem gives."""
         k = centres.shape[-2]
 
-        def backward(by: int, G: Array, z: Array, centres: Array, diagonal: Array, _: Array) -> Array:
+        def backward(
+            by: int, G: Array, z: Array, centres: Array, diagonal: Array, _: Array
+        ) -> Array:
             adjoint = self._tracked_solve(centres, diagonal, G)
             if by == 2:
                 return adjoint

@@ -27,7 +27,9 @@ def tabulate(weight: str | Callable[[float], Any] | None) -> Array:
     else:
         raise InputError(f"`weight` is {weight!r}; pass a function or one of {', '.join(_NAMED)}")
     rounding = 1e-12 * table[0]
-    if not (0 < table[0] < np.inf and table[-1] >= -rounding and np.all(np.diff(table) <= rounding)):
+    if not (
+        0 < table[0] < np.inf and table[-1] >= -rounding and np.all(np.diff(table) <= rounding)
+    ):
         raise InputError(
             "`weight` must be finite and positive at 0, and on [0, 1] never rise or be negative"
         )

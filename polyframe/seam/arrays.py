@@ -19,17 +19,24 @@ def stack_shape(*arrays: Array) -> tuple[int, ...]:
     return np.broadcast_shapes(*(tuple(array.shape[:-2]) for array in arrays))
 
 
+def same_stack(xp: Namespace, *arrays: Array) -> Sequence[Array]:
+    """Broadcast matrices to their common stack."""
+    if all(array.ndim == 2 for array in arrays):
+        return arrays
+    stack = stack_shape(*arrays)
+    return [xp.broadcast_to(array, (*stack, *array.shape[-2:])) for array in arrays]
+
+
 def join(xp: Namespace, blocks: Sequence[Array], axis: int) -> Array:
     """Concatenate matrices along axis -1 or -2, broadcasting their stacks."""
-    stack = stack_shape(*blocks)
-    return xp.concat([xp.broadcast_to(b, (*stack, *b.shape[-2:])) for b in blocks], axis=axis)
+    return xp.concat(same_stack(xp, *blocks), axis=axis)
 
 
 def by_rows(
     xp: Namespace, function: Callable[..., Array], arrays: Sequence[Array], step: int
 ) -> Array:
     """Map ``(..., r, a)`` arrays to one ``(..., r, b)`` array, at most `step` rows at a time."""
-    rows, step = arrays[0].shape[-2], max(step, 1)
+    rows, step = arrays[0].shape[-2], step or 1
     if rows <= step:
         return function(*arrays)
     result = None

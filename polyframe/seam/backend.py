@@ -130,12 +130,12 @@ class Backend:
 
     def eigh(self, matrices: Array) -> tuple[Array, Array]:
         """Ascending eigenvalues, and eigenvectors in columns, of ``(r, n, n)`` matrices."""
-        values, vectors = self.xp.linalg.eigh(matrices)
-        return values, vectors
+        values, vectors = zip(*map(self.xp.linalg.eigh, _batches(matrices)), strict=True)
+        return self.xp.concat(values), self.xp.concat(vectors)
 
     def eigvalsh(self, matrices: Array) -> Array:
         """Like `eigh`, without the eigenvectors."""
-        return self.xp.linalg.eigvalsh(matrices)
+        return self.xp.concat([self.xp.linalg.eigvalsh(batch) for batch in _batches(matrices)])
 
     # Neighbours
 
@@ -188,6 +188,12 @@ class Backend:
         and `forward` broadcasts over any further leading axes.
         """
         return forward(*arrays)
+
+
+def _batches(matrices: Array, size: int = 8192) -> list[Array]:
+    """cuSOLVER fails on much larger batches, and needs a large workspace for each matrix."""
+    count = matrices.shape[0]
+    return [matrices[i : min(i + size, count), ...] for i in range(0, max(count, 1), size)]
 
 
 _NO_SCOPE = nullcontext()

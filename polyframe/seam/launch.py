@@ -19,6 +19,9 @@ SUM, GRADIENT, MATRIX = range(3)
 PADDING = 64
 """Kernels see the centres in whole groups of this many; the extra ones have no weight."""
 
+_MANY = 256
+"""Each block of columns finds the distances again; past this many, plain products are faster."""
+
 _BUSY = 1024
 """A grid with fewer blocks leaves a large GPU idle, so the centres are split between more."""
 
@@ -43,6 +46,11 @@ class Variant:
     def width(self) -> int:
         """The columns of a sum or gradient."""
         return self.inputs + 1 if self.mode == GRADIENT else self.outputs
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether there are enough columns for the tensor cores to pay."""
+        return self.inputs + self.outputs > 12
 
     @property
     def constants(self) -> dict[str, Any]:
@@ -105,14 +113,15 @@ class GpuBackend(Backend):
         return self._chunk[1]
 
     def kernel_sum(self, expansion: Expansion) -> Callable[[Array], Array]:
-        if expansion.radial.cutoff is not None:
+        sizes = expansion.centres.shape[-1], expansion.weights.shape[-1]
+        if expansion.radial.cutoff is not None or min(sizes) > _MANY:
             return super().kernel_sum(expansion)
         run = self._bind(SUM, expansion.radial, expansion.centres, expansion.weights)
         return lambda X: self.matmul(lift(self.xp, X), expansion.tail) + run(X, X)
 
     def kernel_gradient(self, expansion: Expansion) -> Callable[[Array, Array], Array]:
         generic = super().kernel_gradient(expansion)
-        if expansion.radial.cutoff is not None:
+        if expansion.radial.cutoff is not None or expansion.centres.shape[-1] > _MANY:
             return generic
         run = self._bind(GRADIENT, expansion.radial.slope, expansion.centres, expansion.weights)
 
@@ -150,7 +159,9 @@ class GpuBackend(Backend):
     ) -> Callable[[Array, Array], Array]:
         xp, (k, n), dtype = self.xp, centres.shape[-2:], centres.dtype
         differences = n <= 4 or radial.order == 1
-        variant = Variant(mode, radial.terms, n, weights.shape[-1], dtype == xp.float32, differences)
+        variant = Variant(
+            mode, radial.terms, n, weights.shape[-1], dtype == xp.float32, differences
+        )
         kernel, padded = self.kernel(variant), _blocks(k, PADDING) * PADDING
 
         def packed(matrix: Array) -> Array:
@@ -168,7 +179,9 @@ class GpuBackend(Backend):
             arrays = queries, queries if G is X else self.contiguous(G.mT), *bound
             stack, uses = stack_members(*(array.shape[:-2] for array in arrays))
             blocks = math.prod(stack) * _blocks(r, kernel.rows)
-            span = PADDING * _blocks(max(padded // PADDING, 1), _blocks(_BUSY, max(blocks * columns, 1)))
+            span = PADDING * _blocks(
+                max(padded // PADDING, 1), _blocks(_BUSY, max(blocks * columns, 1))
+            )
             spans = max(_blocks(padded, span), 1)
             shape = (*stack, k, r) if mode == MATRIX else (spans, *stack, r, variant.width)
             result = xp.empty(shape, dtype=dtype, device=self.device)

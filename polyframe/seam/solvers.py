@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from polyframe.errors import FactorisationError
-from polyframe.seam.arrays import Array, Namespace, join, stack_members
+from polyframe.seam.arrays import Array, Namespace, join, same_stack, stack_members
 
 Solver: TypeAlias = Callable[[Array], Array]
 """Maps ``(..., k, m)`` right-hand sides to solutions. Stacks broadcast."""
@@ -39,7 +39,7 @@ def pivoted(xp: Namespace, matrix: Array) -> Solver:
 
     def solve(rhs: Array) -> Array:
         try:
-            return xp.linalg.solve(matrix, rhs)
+            return xp.linalg.solve(*same_stack(xp, matrix, rhs))  # CuPy would not broadcast
         except (ValueError, RuntimeError) as error:
             raise FactorisationError("the matrix is singular") from error
 
