@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from polyframe.seam.radial import log2_series
 from polyframe_numpy.tracing import Memory, Trace, Value
 
 AHEAD = 2
+_ANCHOR, _REACH = (1 + math.sqrt(2)) / 2, 0.109
 
 Size = Value | int
 """A Python integer if it is fixed when the kernel is compiled."""
@@ -77,7 +79,7 @@ def apply_radial(
     operations than a processor looks ahead, so each is started `AHEAD` steps before it is needed.
     """
     power, log, constant = terms
-    factor = log * math.log(2) if log else constant
+    factor = log * math.log(2) / _offset(trace).denominator if log else constant
 
     def start_log(p: Value) -> None:
         spare[2 * p], spare[2 * p + 1] = _split(trace, tile[p])
@@ -103,19 +105,32 @@ def apply_radial(
 
 
 def _split(trace: Trace, m: Value) -> tuple[Value, Value]:
-    """Find s and e with ``m = 2**e * (1 + s) / (1 - s)``; e is the middle of m's binade."""
+    """Find s, of size under `_REACH`, and e with ``m = 2**(e / unit) * (1 + s) / (1 - s)``.
+
+    m's exponent and first mantissa bit choose an anchor: a power of 2 times `_ANCHOR` or
+    `_ANCHOR` + 1/2. Those are sqrt(2) apart, so the anchor's logarithm is linear in the bits.
+    """
+    info, offset = np.finfo(trace.dtype), _offset(trace)
+    numbers = np.array([math.inf, 1, 1.5, _ANCHOR, 2**info.nexp], info.dtype)
+    exponent, one, one_and_half, mantissa, base = numbers.view(f"i{info.bits // 8}").tolist()
+    leading = trace.bits(m) & (exponent | one_and_half)
+    anchor = trace.numbers(leading | (mantissa - one))
+    # Moved to the top of the mantissa of 2**nexp, the leading bits are added to it exactly.
+    biased = trace.numbers((leading >> info.nexp) | base)
+    return (m - anchor) / (m + anchor), biased * float(offset.denominator) - float(offset.numerator)
+
+
+def _offset(trace: Trace) -> Fraction:
+    """What `_split` subtracts, as a ratio of small integers, the lower of which is `unit`."""
     info = np.finfo(trace.dtype)
-    infinity, anchor = np.array([math.inf, 2**info.nexp], info.dtype).view(f"i{info.bits // 8}")
-    bits = trace.bits(m) & int(infinity)
-    binade = trace.numbers(bits)
-    s = (binade * -math.sqrt(2) + m) / (binade * math.sqrt(2) + m)
-    # Moved to the top of the mantissa of 2**nexp, the biased exponent is added to it exactly.
-    biased = trace.numbers((bits >> info.nexp) | int(anchor))
-    return s, biased - (2**info.nexp + info.maxexp - 1.5)
+    offset = 2**info.nexp + info.maxexp - 1 - Fraction(math.log2(_ANCHOR))
+    return offset.limit_denominator(2 ** (info.nmant - info.nexp - 1))
 
 
 def _log2(trace: Trace, s: Value, exponent: Value) -> Value:
-    series = log2_series(7 if trace.dtype.itemsize == 8 else 3)
+    """The logarithm, times `unit`."""
+    unit = _offset(trace).denominator
+    series = [unit * c for c in log2_series(6 if trace.dtype.itemsize == 8 else 3, _REACH)]
     square, total = s * s, s.like(series.pop())
     for coefficient in reversed(series):
         total = total * square + coefficient

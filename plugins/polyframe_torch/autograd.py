@@ -58,7 +58,7 @@ class Differentiable(torch.autograd.Function):
         ]
         depth = max(array.ndim for array in arrays)
         aligned = (a[(slice(None), *[None] * (depth - a.ndim))] for a in arrays)
-        return Differentiable.apply(*inputs[:2], *aligned), 0
+        return Differentiable.apply(*inputs[:2], *aligned), 0  # type: ignore[no-untyped-call]
 
 
 def _gradient(ctx: Any, by: int, G: Tensor, saved: tuple[Tensor, ...]) -> Tensor:

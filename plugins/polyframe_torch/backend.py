@@ -71,5 +71,5 @@ class TorchBackend(Backend):
         self, forward: Callable[..., Array], backward: Callable[..., Array], *arrays: Array
     ) -> Array:
         if self.tracked(*arrays):
-            return Differentiable.apply(forward, backward, *arrays)
+            return Differentiable.apply(forward, backward, *arrays)  # type: ignore[no-untyped-call]
         return forward(*arrays)

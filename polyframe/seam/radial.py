@@ -82,13 +82,13 @@ def _cin(xp: Namespace, u: Array) -> Array:
     return xp.where(u > 4, np.euler_gamma + xp.log(far) + minus_ci, series)
 
 
-def log2_series(terms: int) -> list[float]:
+def log2_series(terms: int, reach: float = 3 - 2 * math.sqrt(2)) -> list[float]:
     """Coefficients, lowest first, of the polynomial p that fused kernels take logarithms with.
 
-    For t between sqrt(1/2) and sqrt(2), and s = (t - 1) / (t + 1), log2 t = s p(s^2). Seven terms
-    reach the precision of float64, and three that of float32.
+    With s = (t - 1) / (t + 1) at most `reach` in size, log2 t = s p(s^2). The default covers t from
+    sqrt(1/2) to sqrt(2), where seven terms give the precision of float64.
     """
-    largest = (3 - 2 * math.sqrt(2)) ** 2
+    largest = reach**2
     taylor = np.polynomial.Polynomial(2 / np.arange(1, 32, 2) / math.log(2))
     economised = taylor.convert(domain=[0, largest], kind=np.polynomial.Chebyshev).truncate(terms)
     return [float(c) for c in economised.convert(kind=np.polynomial.Polynomial).coef]
