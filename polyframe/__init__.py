@@ -4,6 +4,7 @@ from polyframe.comparison import compare
 from polyframe.errors import BackendError, FactorisationError, InputError, PolyframeError
 from polyframe.fitting.cascade import fit_cascade
 from polyframe.fitting.model import Model
+from polyframe.fitting.spline import fit_spline
 from polyframe.operators.cascade import Cascade
 from polyframe.operators.domain import Domain
 from polyframe.operators.hausdorff import hausdorff
@@ -28,6 +29,7 @@ __all__ = [
     "backends",
     "compare",
     "fit_cascade",
+    "fit_spline",
     "hausdorff",
     "hookimpl",
     "use_backend",

@@ -1,6 +1,7 @@
 """The NumPy backend's overrides. SciPy and the compiler load when they are first needed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from polyframe.seam.neighbours import Search
 from polyframe.seam.radial import Radial
 from polyframe.seam.solvers import Solver
 from polyframe.seam.sums import Expansion
+from polyframe_numpy.threads import each, serial_blas, thread_count
 
 _TREE_INPUTS = 12
 """Past this many coordinates a tree prunes too little to beat matrix products."""
@@ -29,6 +31,25 @@ class NumpyBackend(Backend):
 
     def to_numpy(self, array: Array) -> Array:
         return array
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+        return each(function, items)
+
+    def eigh(self, matrices: Array) -> tuple[Array, Array]:
+        values, vectors = zip(*self._in_parts(np.linalg.eigh, matrices), strict=True)
+        return np.concatenate(values), np.concatenate(vectors)
+
+    def eigvalsh(self, matrices: Array) -> Array:
+        return np.concatenate(self._in_parts(np.linalg.eigvalsh, matrices))
+
+    def _in_parts(self, function: Callable[[Array], Any], matrices: Array) -> list[Any]:
+        if matrices.shape[-1] >= 1000:
+            return [function(matrices)]
+        parts = min(thread_count(), len(matrices)) if matrices.size > 2**16 else 1
+        if parts > 1:
+            return list(each(function, np.array_split(matrices, parts)))
+        with serial_blas():
+            return [function(matrices)]
 
     def kernel_sum(self, expansion: Expansion) -> Callable[[Array], Array]:
         if expansion.radial.cutoff is not None:
@@ -65,8 +86,6 @@ class NumpyBackend(Backend):
             return super().search(sample)
         from scipy.spatial import KDTree
 
-        from polyframe_numpy.threads import thread_count
-
         tree = KDTree(sample, leafsize=16, balanced_tree=False)
 
         def nearest(X: Array, count: int) -> Array:
@@ -74,6 +93,9 @@ class NumpyBackend(Backend):
             return np.reshape(tree.query(X, count, workers=workers)[1], (len(X), count))
 
         return nearest
+
+    def sum_rows(self, rows: Array, groups: Array, count: int) -> Array:
+        return np.stack([np.bincount(groups, column, count) for column in rows.T], axis=1)
 
     def smallest(self, matrix: Array, count: int) -> Array:
         columns = np.argpartition(matrix, count - 1, axis=1)[:, :count]

@@ -1,22 +1,86 @@
 """LAPACK's factorisations, in place: a symmetric matrix's transpose is in its order."""
 
-import numpy as np
-from scipy.linalg import lapack
+import ctypes
+from collections.abc import Callable
+from typing import Any
 
-from polyframe.seam.arrays import Array
+import numpy as np
+from scipy.linalg import cython_lapack, lapack
+
+from polyframe.seam.arrays import Array, stack_members
 from polyframe.seam.solvers import Solver, member_by_member, not_definite
+from polyframe_numpy.threads import serial_blas, share
+
+_THREADED = 1200
+"""From this size, one factorisation gains from BLAS's own threads."""
+
+
+def _routine(name: str, arguments: int) -> Callable[..., None]:
+    """One of SciPy's LAPACK routines, called by address so that it releases the GIL."""
+    capsule, any_object = cython_lapack.__pyx_capi__[name], ctypes.py_object
+    label = ctypes.PYFUNCTYPE(ctypes.c_char_p, any_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    address = ctypes.PYFUNCTYPE(ctypes.c_void_p, any_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address(capsule, label(capsule)))
+
+
+_POTRF, _POTRS = _routine("dpotrf", 5), _routine("dpotrs", 8)
+
+
+def _integer(value: int) -> Any:
+    return ctypes.byref(ctypes.c_int(value))
+
+
+def _run(work: Callable[[int, int], None], items: int, size: int, nanoseconds: float) -> None:
+    """Leave large matrices to BLAS's threads, share many small ones, and keep the rest serial."""
+    if size >= _THREADED or size < 64 and items < 64:
+        work(0, items)
+    elif items > 1 and items * nanoseconds > 2e6:
+        share(work, items, items * nanoseconds)
+    else:
+        with serial_blas():
+            work(0, items)
 
 
 def cholesky(matrix: Array) -> Solver:
     """See `Backend.cholesky`."""
+    factors, k = np.require(matrix, np.float64, "CW"), matrix.shape[-1]
+    size, stride = _integer(k), 8 * k * k
 
-    def factorise(member: Array) -> Solver:
-        factor, info = lapack.dpotrf(member.T, lower=True, overwrite_a=True, clean=False)
-        if info or not np.all(np.diagonal(factor) > 0):
-            raise not_definite()
-        return lambda rhs: lapack.dpotrs(factor, rhs, lower=True)[0]
+    def factorise(start: int, stop: int) -> None:
+        info, first = ctypes.c_int(), factors.ctypes.data
+        for member in range(start, stop):
+            _POTRF(b"L", size, first + member * stride, size, ctypes.byref(info))
+            if info.value:
+                raise not_definite()
 
-    return member_by_member(np, factorise, matrix)
+    count = factors.size // k**2
+    _run(factorise, count, k, k**3 / 60)
+    if not np.all(np.einsum("...ii->...i", factors) > 0):
+        raise not_definite()
+
+    def solve(rhs: Array) -> Array:
+        (stack, uses), m = stack_members(factors.shape[:-2], rhs.shape[:-2]), rhs.shape[-1]
+        columns = np.empty((*stack, m, k))
+        columns[...] = rhs.mT
+
+        def substitute(start: int, stop: int) -> None:
+            """Solve a range of the columns of all members."""
+            info, first, sides = _integer(0), factors.ctypes.data, columns.ctypes.data
+            while start < stop:
+                member = start // m
+                width, factor = (
+                    min(stop, (member + 1) * m) - start,
+                    first + int(uses[member, 0]) * stride,
+                )
+                _POTRS(b"L", size, _integer(width), factor, size, sides + 8 * k * start, size, info)
+                start += width
+
+        _run(substitute, len(uses) * m, k, k**2 / 15)
+        return columns.mT
+
+    return solve
 
 
 def pivoted(matrix: Array) -> Solver:

@@ -1,10 +1,17 @@
-"""Sharing work between threads, within the limits that the caller has set."""
+"""Sharing work between threads, within the limits that the caller has set.
+
+Threads last for one call, so a forked process or a concurrent caller inherits none.
+"""
 
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import contextmanager
+from functools import lru_cache
 from itertools import pairwise
+from threading import Lock
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
@@ -12,28 +19,53 @@ _WORTH_A_THREAD = 4e5
 _PIECE = 2e7
 """Nanoseconds of work. Pieces even out the load and let an interrupt through."""
 
+_limiting = Lock()
 
-@cache
-def _limits() -> tuple[int, ThreadpoolController]:
-    return os.cpu_count() or 1, ThreadpoolController().select(user_api="blas")
+
+@lru_cache(1)
+def _blas(_modules: int) -> ThreadpoolController:
+    """The search is slow, and is repeated only after imports, which may load another BLAS."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 def thread_count() -> int:
     """As many threads as BLAS may use, which threadpoolctl, joblib and OMP_NUM_THREADS limit."""
-    cores, blas = _limits()
-    return int(min([cores, *(library.num_threads for library in blas.lib_controllers)]))
+    limits = (library.num_threads for library in _blas(len(sys.modules)).lib_controllers)
+    return int(min([os.cpu_count() or 1, *limits]))
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS, and so any nested work, to one thread.
+
+    NumPy and SciPy each bring a BLAS whose idle threads spin, and on small matrices they starve
+    each other and ours. The limit is the process's, so only one caller at a time sets it.
+    """
+    if not _limiting.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas(len(sys.modules)).limit(limits=1):
+            yield
+    finally:
+        _limiting.release()
+
+
+def each(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """See `Backend.map`."""
+    if (threads := min(thread_count(), len(items))) <= 1:
+        yield from map(function, items)
+        return
+    with serial_blas(), ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(function, items)
 
 
 def share(work: Callable[..., object], items: int, nanoseconds: float, *arguments: object) -> None:
-    """Call ``work(start, stop, *arguments)`` on ranges that cover `items`, in this time in all.
-
-    Threads last for one call, so a forked process or a concurrent caller inherits no state.
-    """
+    """Call ``work(start, stop, *arguments)`` on ranges that cover `items`, in this time in all."""
     if nanoseconds < 2 * _WORTH_A_THREAD:
         work(0, items, *arguments)
         return
     threads = min(thread_count(), int(nanoseconds / _WORTH_A_THREAD))
     pieces = min(items, threads * (1 + int(nanoseconds / (_PIECE * threads))))
     bounds = [items * piece // pieces for piece in range(pieces + 1)]
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda span: work(*span, *arguments), pairwise(bounds)))
+    list(each(lambda span: work(*span, *arguments), list(pairwise(bounds))))

@@ -6,7 +6,7 @@ from typing import Any
 
 from polyframe.errors import InputError
 from polyframe.inputs import read
-from polyframe.operators.base import Function
+from polyframe.operators.base import Function, RandomFunction
 from polyframe.seam.arrays import Array
 from polyframe.seam.backend import Backend
 
@@ -22,17 +22,29 @@ class Scaling:
         return (X - self.offset) / self.scale
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Report:
     """How a fit went.
 
     Attributes
     ----------
     history
-        The mean squared training error of each epoch, as a share of the targets' variance.
+        Of a cascade: each epoch's mean squared error, as a share of the targets' variance.
+    smoothing
+        Of a spline, as are the rest: the smoothing at a row of weight 1, in scaled units.
+    scale
+        What each input is divided by.
+    noise
+        The standard deviation of the noise in a row of weight 1; one for each output.
+    loo_error
+        The root mean square error when each point is predicted without it; one for each output.
     """
 
-    history: tuple[float, ...]
+    history: tuple[float, ...] = ()
+    smoothing: float | None = None
+    scale: tuple[float, ...] | None = None
+    noise: Array | None = None
+    loo_error: Array | None = None
 
 
 class Model(Function):
@@ -65,7 +77,7 @@ class Model(Function):
         self._report, self._feature_names = report, feature_names
         self._backend, self._width, self._stack = operator.backend, operator._width, ()
         self._inputs, self._outputs = operator._inputs, operator._outputs
-        self._flat, self._single = flat, single
+        self._flat, self._single, self._in_parallel = flat, single, operator._in_parallel
 
     @property
     def operator(self) -> Function:
@@ -94,7 +106,8 @@ class Model(Function):
         return read(X, "X")
 
     def _enter(self, X: Array) -> Array:
-        return self._backend.xp.astype(self._before(X), X.dtype, copy=False)
+        scaled = self._before(X)
+        return self._backend.xp.astype(scaled, X.dtype) if self._operator._single else scaled
 
     def _forward(self, X: Array) -> Array:
         Y = self._operator._forward(self._enter(X)) * self._after.scale + self._after.offset
@@ -102,7 +115,8 @@ class Model(Function):
 
     def _backward(self, X: Array, G: Array) -> Array:
         xp = self._backend.xp
-        G = self._operator._backward(self._enter(X), xp.astype(G * self._after.scale, X.dtype))
+        x = self._enter(X)
+        G = self._operator._backward(x, xp.astype(G * self._after.scale, x.dtype))
         return xp.astype(G / self._before.scale, X.dtype, copy=False)
 
     def _jacobian(self, X: Array) -> Array:
@@ -115,6 +129,31 @@ class Model(Function):
         self._before, self._after = (
             Scaling(carry(side.offset), carry(side.scale)) for side in (self._before, self._after)
         )
+
+
+class SplineModel(Model, RandomFunction):
+    """The model of a spline, whose outputs are shifted but not scaled."""
+
+    _operator: RandomFunction
+
+    def __init__(self, operator: RandomFunction, *, amplitude: Array, **parts: Any) -> None:
+        super().__init__(operator, **parts)
+        self._calibrated = amplitude
+
+    def _hessian(self, X: Array) -> Array:
+        xp, scale = self._backend.xp, self._before.scale
+        units = xp.tile(xp.reshape(scale.mT * scale, (-1,)), (self._outputs,))
+        return xp.astype(self._operator._hessian(self._enter(X)) / units, X.dtype)
+
+    def _variance(self, X: Array) -> Array:
+        return self._operator._variance(self._enter(X))
+
+    def _amplitude(self) -> Array:
+        return self._calibrated
+
+    def _relocate(self, carry: Callable[[Array], Array]) -> None:
+        super()._relocate(carry)
+        self._calibrated = carry(self._calibrated)
 
 
 def column_names(data: Any) -> tuple[Hashable, ...] | None:

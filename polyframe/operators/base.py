@@ -68,6 +68,8 @@ class Function(Operator):
     _stack: tuple[int, ...]
     _width: int
     """Temporary elements for each row of a query."""
+    _in_parallel = False
+    """Whether much of the work is outside kernel sums, so that blocks of rows are worth threads."""
 
     def __call__(self, X: Any) -> Array:
         """Evaluate at ``(..., r, n)`` points, giving ``(..., r, m)``."""
@@ -80,9 +82,7 @@ class Function(Operator):
 
     def jacobian(self, X: Any) -> Array:
         """The ``(..., r, m, n)`` derivatives of each output by each input."""
-        J = self._answer("_jacobian", self._width + self._outputs * self._inputs, X)
-        shape = (*J.shape[:-1], self._outputs, self._inputs)
-        return J if self._flat else owner(J).xp.reshape(J, shape)
+        return self._tensor("_jacobian", X, self._inputs)
 
     @abstractmethod
     def _forward(self, X: Array) -> Array: ...
@@ -93,6 +93,12 @@ class Function(Operator):
     @abstractmethod
     def _jacobian(self, X: Array) -> Array:
         """With the last two axes merged: ``(..., r, m * n)``."""
+
+    def _tensor(self, method: str, X: Any, *axes: int) -> Array:
+        """Answer with a method that merges the axis of outputs with the further `axes`."""
+        merged = self._answer(method, self._width + self._outputs * math.prod(axes), X)
+        outputs = () if self._flat else (self._outputs,)
+        return owner(merged).xp.reshape(merged, (*merged.shape[:-1], *outputs, *axes))
 
     def _read(self, X: Any) -> tuple[Array, Backend]:
         return read(X, "X")
@@ -120,7 +126,8 @@ class Function(Operator):
         if X.dtype != dtype or len(arrays) > 1:
             function = partial(_in_dtype, backend.xp, dtype, function)
         with backend.scope():
-            return by_rows(backend.xp, function, arrays, 4 * backend.chunk // width)
+            mapper = backend.map if self._in_parallel else map
+            return by_rows(backend.xp, function, arrays, 4 * backend.chunk // width, mapper)
 
     def _cotangent(self, data: Any, X: Array, source: Backend) -> Array:
         G, holder = read(data, "G")
@@ -133,6 +140,34 @@ class Function(Operator):
             needed = (rows,) if self._flat else (rows, self._outputs)
             raise InputError(f"`G` has shape {given}; like the output, it must end in {needed}")
         return move(G, holder, source)
+
+
+class RandomFunction(Function):
+    """A spline, which is also the mean of a random function given the data."""
+
+    def hessian(self, X: Any) -> Array:
+        """The ``(..., r, m, n, n)`` second derivatives; NaN at a centre, for orders 1 and 2."""
+        return self._tensor("_hessian", X, self._inputs, self._inputs)
+
+    def std(self, X: Any) -> Array:
+        """The function's standard deviation, without the noise, in the shape of its output."""
+        return self._tensor("_std", X)
+
+    @abstractmethod
+    def _hessian(self, X: Array) -> Array:
+        """With the last three axes merged."""
+
+    @abstractmethod
+    def _variance(self, X: Array) -> Array:
+        """The float64 ``(..., r, 1)`` variance, if the kernel itself were the covariance."""
+
+    @abstractmethod
+    def _amplitude(self) -> Array:
+        """The ``(..., 1, m)`` factor from the kernel to each output's covariance."""
+
+    def _std(self, X: Array) -> Array:
+        xp = self._backend.xp
+        return xp.astype(xp.sqrt(self._variance(X) * self._amplitude()), X.dtype)
 
 
 def _in_dtype(xp: Namespace, dtype: Any, function: Callable[..., Array], *arrays: Array) -> Array:

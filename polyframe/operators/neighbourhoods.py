@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from polyframe.operators.weight import look_up
-from polyframe.seam.arrays import Array, by_rows, squared_norms
+from polyframe.seam.arrays import Array, by_rows, gather, squared_norms
 from polyframe.seam.backend import Backend
 
 _NO_SPREAD = 1e-14
@@ -98,14 +98,13 @@ class Balls:
             position = xp.clip(xp.cumulative_sum(xp.astype(crowded, xp.int64)) - 1, min=0)
             return xp.where(crowded[:, None], xp.take(again, position, axis=0), result)
 
-        return by_rows(xp, block, [X], 4 * backend.chunk // (count * (n + 4)))
+        return by_rows(xp, block, [X], 4 * backend.chunk // (count * (n + 4)), backend.map)
 
     def _gather(self, X: Array, count: int) -> tuple[Array, Array]:
         """``(r, count, n)`` offsets to the nearest rows, and their lengths, over the radius."""
         xp, index = self._backend.xp, self._search(X, count)
-        points = xp.take(self._sample, xp.reshape(index, (X.shape[0] * count,)), axis=0)
         radius = xp.take(self._radii, index[:, 0], axis=0)[..., None]
-        offsets = (xp.reshape(points, (X.shape[0], count, X.shape[1])) - X[:, None, :]) / radius
+        offsets = (gather(xp, self._sample, index) - X[:, None, :]) / radius
         return offsets, xp.sqrt(squared_norms(xp, offsets)[..., 0])
 
     def _weigh(self, offsets: Array, distances: Array) -> Neighbourhoods:

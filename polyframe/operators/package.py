@@ -1,26 +1,27 @@
 """Many polyharmonic splines on shared centres."""
 
 import copy
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from polyframe.errors import FactorisationError, InputError
+from polyframe.errors import InputError
 from polyframe.inputs import as_matrix, common_stack, is_single, per_row, training
-from polyframe.operators.base import Function
+from polyframe.operators.base import RandomFunction
 from polyframe.operators.frame import DEFAULT_CUTOFF, Frame
 from polyframe.operators.kernel import Kernel
 from polyframe.operators.repeats import Repeats
-from polyframe.operators.rounding import single_reach, value_range
+from polyframe.operators.rounding import single_reach
 from polyframe.operators.spline import Spline
-from polyframe.operators.system import System, refuse_if_too_large
+from polyframe.operators.system import System
 from polyframe.operators.tail import Tail, tail_terms
-from polyframe.seam.arrays import Array, squared_norms
+from polyframe.seam.arrays import Array, by_rows, members, squared_norms
 from polyframe.seam.backend import Backend
 from polyframe.seam.choice import choose
 
 
-class Package(Function):
+class Package(RandomFunction):
     """The splines that take `values` at `centres`, solved with one factorisation.
 
     Parameters
@@ -136,14 +137,10 @@ class Package(Function):
         return Repeats(self._backend, self._centres, self._smoothing)
 
     @cached_property
-    def _diagonal(self) -> Array:
-        return self._smoothing / self._frame.diameter**self._order + self._repeats.mask
-
-    @cached_property
     def _system(self) -> System:
-        refuse_if_too_large(self._backend, self._kernel, self._centres)
-        centres, single = self._frame(self._centres), self._single_centres
-        return System(self._backend, self._kernel, self._frame, centres, self._diagonal, single)
+        smoothing = self._smoothing + self._repeats.mask * self._frame.diameter**self._order
+        settings = self._single_centres, self._frame
+        return System(self._backend, self._kernel, self._centres, smoothing, *settings)
 
     def _fit(self, data: Any) -> None:
         backend, xp, (k, n) = self._backend, self._backend.xp, self._centres.shape[-2:]
@@ -161,23 +158,6 @@ class Package(Function):
         self._repeats.check(values)
         self._weights, self._beta = self._system.solve(values)
         self._has_graph = backend.tracked(self._weights)
-        self._check_residual()
-
-    def _check_residual(self) -> None:
-        backend, xp = self._backend, self._backend.xp
-        centres, values, weights, beta, diagonal = map(
-            backend.detach,
-            (self._frame(self._centres), self._values, self._weights, self._beta, self._diagonal),
-        )
-        fitted = self._system.spline(centres, weights, beta).values(centres) + diagonal * weights
-        scale = value_range(backend, values) + 1e-6 * xp.abs(values)
-        error = backend.largest(xp.abs(fitted - values) / scale)
-        if not error <= 1e-5:
-            raise FactorisationError(
-                f"the solved spline misses its values by {error:.1g} of their range: centres lie "
-                f"too close together for a kernel of order {self._order}; pass smoothing > 0, "
-                "merge the closest centres, or use a lower order"
-            )
 
     # Evaluating
 
@@ -228,11 +208,34 @@ class Package(Function):
         J = xp.reshape(J, (*J.shape[:-2], self._outputs * self._inputs))
         return xp.astype(J / self._frame.diameter, X.dtype, copy=False)
 
+    def _hessian(self, X: Array) -> Array:
+        xp = self._backend.xp
+        spline, x = self._enter(xp.astype(X, xp.float64))
+        H = spline.hessian(x)
+        H = xp.reshape(H, (*H.shape[:-3], self._outputs * self._inputs**2))
+        return xp.astype(H / self._frame.diameter**2, X.dtype, copy=False)
+
+    def _variance(self, X: Array) -> Array:
+        def block(X: Array) -> Array:
+            return self._system.posterior(X)[1]
+
+        # Each block reads the whole factor, so it needs many rows.
+        size = members(X, self._centres) * self._centres.shape[-2]
+        return by_rows(self._backend.xp, block, [X], 8 * self._backend.chunk // size)
+
+    def _amplitude(self) -> Array:
+        """Its maximum-likelihood estimate; NaN if the polynomial alone fits any values."""
+        xp, repeats = self._backend.xp, self._repeats.mask
+        energy = xp.sum(self._values * self._weights, axis=-2, keepdims=True)
+        freedom = xp.sum(1 - repeats, axis=-2, keepdims=True) - self._system.free
+        freedom = xp.where(freedom > 0, freedom, xp.full_like(freedom, math.nan))
+        return xp.abs(energy) / (freedom * self._frame.diameter**self._order)
+
     def _relocate(self, carry: Callable[[Array], Array]) -> None:
         for name in ("_centres", "_values", "_smoothing", "_weights", "_beta"):
             setattr(self, name, carry(getattr(self, name)))
         self._frame = Frame(*map(carry, vars(self._frame).values()))
 
 
-_CACHES = ("_repeats", "_diagonal", "_system", "_splines", "_reach")
+_CACHES = ("_repeats", "_system", "_splines", "_reach")
 """Left out of copies and pickles, and made again when they are needed."""

@@ -1,10 +1,11 @@
 """Evaluating and differentiating a solved spline, in its own frame."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property, partial
 
 from polyframe.operators.tail import Tail
-from polyframe.seam.arrays import Array, lift, members
+from polyframe.seam.arrays import Array, by_rows, lift, members
 from polyframe.seam.backend import Backend
 from polyframe.seam.radial import Radial
 from polyframe.seam.sums import Expansion
@@ -59,6 +60,33 @@ class Spline:
         step = max(16 * backend.chunk // (members(*self._expansion.arrays) * k * (n + 1)), 1)
         blocks = [self._jacobian(X, slice(t, min(t + step, m))) for t in range(0, m, step)]
         return xp.concat(blocks, axis=-2)
+
+    def hessian(self, X: Array) -> Array:
+        """Map ``(..., r, n)`` to ``(..., r, m, n, n)``."""
+        backend, xp, (centres, weights, tail) = (
+            self._backend,
+            self._backend.xp,
+            self._expansion.arrays,
+        )
+        slope, (k, n), m = self._expansion.radial.slope, centres.shape[-2:], weights.shape[-1]
+        eye = xp.eye(n, dtype=X.dtype, device=backend.device)
+
+        def block(X: Array) -> Array:
+            offsets = X[..., None, :] - centres[..., None, :, :]
+            squared = xp.sum(offsets**2, axis=-1)
+            level = slope(xp, squared) @ weights + 2 * tail[..., -1:, :]
+            if slope.order <= 2:
+                at_centre = xp.any(squared == 0, axis=-1, keepdims=True)
+                level = xp.where(at_centre, xp.full_like(level, math.nan), level)
+            pulls = slope.slope(xp, squared)[..., None, :] * weights.mT[..., None, :, :]
+            H = (offsets.mT[..., None, :, :] * pulls[..., None, :]) @ offsets[..., None, :, :]
+            H = H + level[..., None, None] * eye
+            if self._tail.is_curved:
+                H = H + self._tail.curved_hessian(X, self._beta)
+            return xp.reshape(H, (*H.shape[:-3], m * n * n))
+
+        H = by_rows(xp, block, [X], backend.chunk // (members(X, centres, weights) * k * m * n))
+        return xp.reshape(H, (*H.shape[:-1], m, n, n))
 
     def _jacobian(self, X: Array, outputs: slice) -> Array:
         """P1 (45) as ``x * sum(theta * weights) - sum(theta * weights * c)``: one kernel sum."""

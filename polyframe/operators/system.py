@@ -15,35 +15,40 @@ import numpy as np
 from polyframe.errors import FactorisationError, InputError
 from polyframe.operators.frame import Frame
 from polyframe.operators.kernel import Kernel
+from polyframe.operators.rounding import value_range
 from polyframe.operators.spline import Spline
 from polyframe.operators.tail import Tail, tail_terms
 from polyframe.seam.arrays import Array, join, members
 from polyframe.seam.backend import Backend
 from polyframe.seam.solvers import Solver
+from polyframe.seam.sums import pairwise
 
 
 class System:
-    """The factorised system for ``(..., k, n)`` centres in `frame`, and a ``(..., k, 1)`` diagonal.
+    """The factorised system for float64 ``(..., k, n)`` centres and ``(..., k, 1)`` smoothing.
 
-    `single` says that the caller's coordinates were float32.
+    Arguments are in the caller's units, and Lambda and beta in those of the centres' `frame`.
+    `single` says that the caller's coordinates were float32. `free` counts the polynomial terms that
+    nothing penalises, as ``(..., 1, 1)``.
     """
 
     def __init__(
         self,
         backend: Backend,
         kernel: Kernel | None,
-        frame: Frame,
         centres: Array,
-        diagonal: Array,
-        single: bool,
+        smoothing: Array,
+        single: bool = False,
+        frame: Frame | None = None,
     ) -> None:
+        _refuse_if_too_large(backend, kernel, centres)
         xp, n = backend.xp, centres.shape[-1]
         degree = None if kernel is None else kernel.degree
+        self.frame = frame = frame or Frame.around(backend, centres, kernel)
         self._backend, self._radial = backend, frame.radial(kernel)
-        self._tail = Tail(backend, n, degree)
-        self._given = centres, diagonal
-        centres, diagonal = backend.detach(centres), backend.detach(diagonal)
-        centres = xp.broadcast_to(centres, (*diagonal.shape[:-1], n))
+        self._tail, self._unit = Tail(backend, n, degree), frame.diameter**self._radial.order
+        self._given = frame(centres), smoothing / self._unit
+        self._centres, self._diagonal = centres, diagonal = [*map(backend.detach, self._given)]
 
         U, sigma, Vt = xp.linalg.svd(self._tail.basis(centres), full_matrices=False)
         sigma, identity = sigma[..., None], self._eye(Vt.shape[-1])
@@ -60,6 +65,7 @@ class System:
         no_beta = xp.zeros((Vt.shape[-1], U.shape[-1]), dtype=xp.float64, device=backend.device)
         AU = self.spline(centres, U, no_beta).values(centres) + diagonal * U
         UAU = U.mT @ AU
+        self.free = xp.sum(kept, axis=-2, keepdims=True) * float(degree is not None)
         self._U, self._coupling = U, AU - U @ UAU
         # (I - U U') A (I - U U') + shift U U' is A less a product of low rank.
         shift = (1 + xp.mean(diagonal, axis=-2, keepdims=True)) * self._eye(U.shape[-1])
@@ -78,12 +84,46 @@ class System:
         return Spline(self._backend, self._radial, self._tail, centres, weights, beta, tracked)
 
     def solve(self, values: Array) -> tuple[Array, Array]:
-        """Lambda and beta for ``(..., k, m)`` values."""
-        xp, k = self._backend.xp, values.shape[-2]
-        shape = (self._balance.shape[-1], values.shape[-1])
-        rhs = join(xp, [values, xp.zeros(shape, dtype=xp.float64, device=values.device)], -2)
-        solution = self._tracked_solve(*self._given, rhs)
-        return solution[..., :k, :], solution[..., k:, :]
+        """Lambda and beta for ``(..., k, m)`` values. Raises unless they reproduce the values."""
+        backend, xp, k = self._backend, self._backend.xp, values.shape[-2]
+        solution = self._tracked_solve(*self._given, self._with_zeros(values))
+        found = solution[..., :k, :], solution[..., k:, :]
+        values, weights, beta = map(backend.detach, (values, *found))
+        fitted = self.spline(self._centres, weights, beta).values(self._centres)
+        scale = value_range(backend, values) + 1e-6 * xp.abs(values)
+        error = backend.largest(xp.abs(fitted + self._diagonal * weights - values) / scale)
+        if not error <= 1e-5:
+            raise FactorisationError(
+                f"the solved spline misses its values by {error:.1g} of their range: centres lie "
+                f"too close together for a kernel of order {self._radial.order}; pass "
+                "smoothing > 0, use fit_spline, which merges them, or use a lower order"
+            )
+        return found
+
+    def inverse(self, columns: Array | None = None) -> Array:
+        """The ``(..., k, k)`` map from values to Lambda in the caller's units, or some columns."""
+        xp, k = self._backend.xp, self._centres.shape[-2]
+        rows = xp.arange(k, device=self._backend.device)
+        units = xp.astype(rows[:, None] == (rows if columns is None else columns), xp.float64)
+        return self._solve(self._with_zeros(units))[..., :k, :] / self._unit
+
+    def posterior(self, X: Array) -> tuple[Array, Array]:
+        """The random function at ``(..., r, n)`` points, given its values, at unit amplitude.
+
+        Returns the ``(..., r, k)`` weights of the values in its mean, and its ``(..., r, 1)``
+        variance in the caller's units.
+        """
+        backend, xp, x = self._backend, self._backend.xp, self.frame(X)
+        rows = join(
+            xp, [pairwise(backend, self._radial, x, self._given[0]), self._tail.basis(x)], -1
+        )
+        solution = self._tracked_solve(*self._given, rows.mT).mT
+        variance = xp.abs(xp.sum(rows * solution, axis=-1, keepdims=True)) * self._unit
+        return solution[..., : self._centres.shape[-2]], variance
+
+    def _with_zeros(self, values: Array) -> Array:
+        xp, shape = self._backend.xp, (self._balance.shape[-1], values.shape[-1])
+        return join(xp, [values, xp.zeros(shape, dtype=xp.float64, device=values.device)], -2)
 
     def _tracked_solve(self, centres: Array, diagonal: Array, rhs: Array) -> Array:
         """Solve, with the gradients that the implicit function theorem gives."""
@@ -101,10 +141,13 @@ class System:
             by_rows = self.spline(centres, weights, beta).vjp(centres, mu)
             return -by_rows - self.spline(centres, mu, nu).vjp(centres, weights)
 
-        return self._backend.differentiable(self._solve, backward, centres, diagonal, rhs)
+        def forward(_centres: Array, _diagonal: Array, rhs: Array) -> Array:
+            return self._solve(rhs)
 
-    def _solve(self, centres: Array, _diagonal: Array, rhs: Array) -> Array:
-        xp, U, k = self._backend.xp, self._U, centres.shape[-2]
+        return self._backend.differentiable(forward, backward, centres, diagonal, rhs)
+
+    def _solve(self, rhs: Array) -> Array:
+        xp, U, k = self._backend.xp, self._U, self._U.shape[-2]
         Y, h, q = rhs[..., :k, :], rhs[..., k:, :], U.shape[-1]
         along = U.mT @ Y
         across = self._large(Y - U @ along)
@@ -136,7 +179,7 @@ class System:
         return xp.eye(size, dtype=xp.float64, device=self._backend.device)
 
 
-def refuse_if_too_large(backend: Backend, kernel: Kernel | None, centres: Array) -> None:
+def _refuse_if_too_large(backend: Backend, kernel: Kernel | None, centres: Array) -> None:
     """Raise before a system is built that would not fit in memory."""
     k, n = centres.shape[-2:]
     terms = tail_terms(n, None if kernel is None else kernel.degree)
@@ -145,5 +188,5 @@ def refuse_if_too_large(backend: Backend, kernel: Kernel | None, centres: Array)
         raise InputError(
             f"a Package on {k:,} centres with {terms:,} polynomial terms needs "
             f"{needed / 1e9:,.1f} GB for its system, and {backend} has {free / 1e9:,.1f} GB free; "
-            "use fewer centres, or fit_cascade, whose size does not grow with the rows"
+            "use fit_spline, which switches to local patches or fewer centres"
         )

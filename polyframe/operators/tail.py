@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from functools import cache
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, permutations
 
 import numpy as np
 
@@ -49,28 +49,36 @@ class Tail:
 
     def curved_gradient(self, X: Array, beta: Array, G: Array) -> Array:
         """The ``(..., r, n)`` gradient of ``sum(G * curved_values)``, by the product rule."""
-        backend, xp = self._backend, self._backend.xp
+        backend = self._backend
         factors, slots, weights = self._factors(X)
         by_term = backend.matmul(G, beta[..., self._inputs + 1 :, :].mT) * weights
-        coordinates = xp.arange(1, self._inputs + 1, device=backend.device)
         return sum(
-            backend.matmul(
-                math.prod(factors[:i] + factors[i + 1 :], start=by_term),
-                xp.astype(slot[:, None] == coordinates, X.dtype),
-            )
+            backend.matmul(math.prod(factors[:i] + factors[i + 1 :], start=by_term), slot)
             for i, slot in enumerate(slots)
         )
+
+    def curved_hessian(self, X: Array, beta: Array) -> Array:
+        """The ``(..., r, m, n, n)`` second derivatives of `curved_values`."""
+        factors, slots, weights = self._factors(X)
+        by_term = beta.mT[..., None, :, self._inputs + 1 :] * weights
+        total = 0
+        for i, j in permutations(range(len(slots)), 2):
+            rest = (factor[..., None, :] for k, factor in enumerate(factors) if k not in (i, j))
+            total = total + (math.prod(rest, start=by_term)[..., None, :] * slots[i].mT) @ slots[j]
+        return total
 
     def _curved(self, X: Array) -> Array:
         factors, _, weights = self._factors(X)
         return math.prod(factors, start=weights)
 
     def _factors(self, X: Array) -> tuple[list[Array], list[Array], Array]:
-        """For each place in the products: its factors, and their columns in ``[1, x]``."""
+        """For each place in the products: its factors, and their ``(terms, n)`` derivatives."""
         backend, xp = self._backend, self._backend.xp
         columns, weights = _monomials(self._inputs, self._degree)
         slots, lifted = [backend.asarray(slot) for slot in columns], lift(xp, X)
         factors = [xp.take(lifted, slot, axis=X.ndim - 1) for slot in slots]
+        coordinates = xp.arange(1, self._inputs + 1, device=backend.device)
+        slots = [xp.astype(slot[:, None] == coordinates, X.dtype) for slot in slots]
         return factors, slots, xp.astype(backend.asarray(weights), X.dtype)
 
 

@@ -1,7 +1,8 @@
 """Array idioms that the array API standard leaves out."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import array_api_extra as xpx
@@ -33,21 +34,32 @@ def join(xp: Namespace, blocks: Sequence[Array], axis: int) -> Array:
 
 
 def by_rows(
-    xp: Namespace, function: Callable[..., Array], arrays: Sequence[Array], step: int
+    xp: Namespace,
+    function: Callable[..., Array],
+    arrays: Sequence[Array],
+    step: int,
+    mapper: Callable[..., Iterable[Array]] = map,
 ) -> Array:
     """Map ``(..., r, a)`` arrays to one ``(..., r, b)`` array, at most `step` rows at a time."""
     rows, step = arrays[0].shape[-2], step or 1
     if rows <= step:
         return function(*arrays)
-    result = None
-    for start in range(0, rows, step):
-        part = (..., slice(start, min(start + step, rows)), slice(None))
-        block = function(*(array[part] for array in arrays))
+    count = -(-rows // step)
+    bounds = [rows * i // count for i in range(count + 1)]
+    parts = [(..., slice(*span), slice(None)) for span in pairwise(bounds)]
+    blocks, result = mapper(lambda part: function(*(array[part] for array in arrays)), parts), None
+    for part, block in zip(parts, blocks, strict=True):
         if result is None:
             shape = (*block.shape[:-2], rows, block.shape[-1])
             result = xp.empty(shape, dtype=block.dtype, device=block.device)
         result = xpx.at(result, part).set(block, xp=xp)
     return result
+
+
+def gather(xp: Namespace, array: Array, rows: Array) -> Array:
+    """``array[rows]``, for integer `rows` of any shape."""
+    taken = xp.take(array, xp.reshape(rows, (math.prod(rows.shape),)), axis=0)
+    return xp.reshape(taken, (*rows.shape, *array.shape[1:]))
 
 
 def members(*arrays: Array) -> int:

@@ -1,6 +1,6 @@
 """The base class of backends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -87,6 +87,10 @@ class Backend:
         """Elements that one temporary array should hold."""
         return 2**18
 
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+        """Do independent jobs, perhaps in threads, and give their results in order."""
+        return map(function, items)
+
     # Kernel sums
 
     def kernel_sum(self, expansion: sums.Expansion) -> Callable[[Array], Array]:
@@ -137,7 +141,7 @@ class Backend:
         """Like `eigh`, without the eigenvectors."""
         return self.xp.concat([self.xp.linalg.eigvalsh(batch) for batch in _batches(matrices)])
 
-    # Neighbours
+    # Neighbours and patches
 
     def search(self, sample: Array) -> neighbours.Search:
         """Prepare a search for nearest neighbours among the float64 ``(N, n)`` sample."""
@@ -146,6 +150,17 @@ class Backend:
     def smallest(self, matrix: Array, count: int) -> Array:
         """The ``(r, count)`` columns of each row's smallest entries, in ascending order."""
         return self.xp.argsort(matrix, axis=1, stable=False)[:, :count]
+
+    def sum_rows(self, rows: Array, groups: Array, count: int) -> Array:
+        """Add up ``(p, c)`` rows by their ``(p,)`` group, for `count` groups, none empty."""
+        xp, order = self.xp, self.xp.argsort(groups)
+        bounds = xp.searchsorted(xp.take(groups, order), xp.arange(count + 1, device=self.device))
+        start, stop = bounds[:-1], bounds[1:]
+        total = xp.take(rows, xp.take(order, start), axis=0)
+        for step in range(1, int(xp.max(stop - start))):
+            more = xp.take(rows, xp.take(order, xp.minimum(start + step, stop - 1)), axis=0)
+            total = xp.where((start + step < stop)[:, None], total + more, total)
+        return total
 
     # Cascade layers
 

@@ -44,7 +44,7 @@ def kernel_sum(backend: "Backend", expansion: Expansion, X: Array) -> Array:
     xp, (centres, weights, tail) = backend.xp, expansion.arrays
 
     def block(X: Array) -> Array:
-        phi = _pairwise(backend, expansion.radial, X, centres)
+        phi = pairwise(backend, expansion.radial, X, centres)
         return backend.matmul(phi, weights) + backend.matmul(lift(xp, X), tail)  # P1 (19)
 
     return by_rows(xp, block, [X], _step(backend, X, *expansion.arrays))
@@ -55,7 +55,7 @@ def kernel_gradient(backend: "Backend", expansion: Expansion, X: Array, G: Array
     xp, (centres, weights, tail) = backend.xp, expansion.arrays
 
     def block(X: Array, G: Array) -> Array:
-        theta = _pairwise(backend, expansion.radial.slope, X, centres)
+        theta = pairwise(backend, expansion.radial.slope, X, centres)
         psi = theta * backend.matmul(G, weights.mT)  # P1 (50)
         total = xp.sum(psi, axis=-1, keepdims=True)
         return gradient_from_sums(backend, X, G, tail, total, backend.matmul(psi, centres))
@@ -79,7 +79,7 @@ def kernel_matrix(
     index = xp.arange(centres.shape[-2], device=backend.device)
 
     def block(X: Array, diagonal: Array, left: Array, row: Array) -> Array:
-        matrix = _pairwise(backend, radial, X, centres) + left @ right.mT
+        matrix = pairwise(backend, radial, X, centres) + left @ right.mT
         return xp.where(row == index, matrix + diagonal, matrix)
 
     arrays = [centres, diagonal, left, index[:, None]]
@@ -90,7 +90,7 @@ def _step(backend: "Backend", X: Array, centres: Array, *others: Array) -> int:
     return int(backend.chunk // (members(X, centres, *others) * centres.shape[-2]))
 
 
-def _pairwise(backend: "Backend", radial: Radial, X: Array, centres: Array) -> Array:
+def pairwise(backend: "Backend", radial: Radial, X: Array, centres: Array) -> Array:
     """phi between ``(..., r, n)`` and ``(..., k, n)`` points, as ``(..., r, k)``."""
     xp, inputs = backend.xp, X.shape[-1]
     # The product leaves an error of eps in each square, which a power under 1 would magnify.

@@ -1,0 +1,101 @@
+"""Weighted points on the host, and merging those that repeat."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from polyframe.seam.arrays import Array
+from polyframe.seam.choice import host
+
+_NEIGHBOURS = 32
+_TOO_STEEP, _TOO_CLOSE = 3e-4, 1e-7
+"""Shares of the distance to that many neighbours, under which two points count as one: if their
+values span the range of those neighbours', and whatever their values."""
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Float64 ``(N, n)`` places X, ``(N, m)`` values Y, and positive ``(N, 1)`` weights.
+
+    Attributes
+    ----------
+    scatter
+        ``(m,)``, the weighted sum of squares that merging has averaged away.
+    absorbed
+        How many rows it has removed.
+    """
+
+    X: Array
+    Y: Array
+    weights: Array
+    scatter: Array = 0.0
+    absorbed: int = 0
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def __getitem__(self, rows: Array) -> "Points":
+        X, Y, weights = (np.take(array, rows, axis=0) for array in (self.X, self.Y, self.weights))
+        return replace(self, X=X, Y=Y, weights=weights)
+
+    def sample(self, size: int, random: np.random.Generator) -> "Points":
+        """At most `size` of the points."""
+        return self if len(self) <= size else self[random.choice(len(self), size, replace=False)]
+
+    def merged(self, first: Array) -> "Points":
+        """Replace each run of rows by its weighted mean. `first` marks the rows that start one."""
+        (starts,), group = np.nonzero(first), np.cumsum(first) - 1
+        if len(starts) == len(self):
+            return self
+        weights = np.add.reduceat(self.weights, starts)
+        # Averaging the offsets from a run's first row keeps equal numbers exact.
+        X, Y = (
+            a[starts] + np.add.reduceat(self.weights * (a - a[starts[group]]), starts) / weights
+            for a in (self.X, self.Y)
+        )
+        scatter = self.scatter + self.weights[:, 0] @ (self.Y - Y[group]) ** 2
+        return Points(X, Y, weights, scatter, self.absorbed + len(self) - len(starts))
+
+    def without_repeats(self) -> "Points":
+        """Merge equal rows, and put the points in an order that the given one does not affect."""
+        spans, mixers = np.ptp(self.X, axis=0), np.random.default_rng(0).random(self.X.shape[1]) + 1
+        key = sum(
+            (x - x.min()) * (c / (s or 1)) for x, c, s in zip(self.X.T, mixers, spans, strict=True)
+        )
+        ordered = self[np.argsort(key)]
+        return ordered.merged(np.r_[True, np.any(ordered.X[1:] != ordered.X[:-1], axis=1)])
+
+    def without_near_repeats(self, random: np.random.Generator) -> "Points":
+        """Merge points so close that a spline through both would be wild, or unsolvable."""
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        X, search, count = self.X, host().search(self.X), min(_NEIGHBOURS + 1, len(self))
+        if count < 3:
+            return self
+
+        def around(points: Array, count: int) -> tuple[Array, Array]:
+            near = search(points, count)
+            offsets = np.take(X, near, axis=0) - points[:, None]
+            return near, np.sqrt(np.einsum("rcn,rcn->rc", offsets, offsets))
+
+        usual = np.median(around(self.sample(256, random).X, count)[1][:, -1])
+        jitter, step, links = 1e-10 * np.ptp(X, axis=0).max(), 2**16, []
+        for start in range(0, len(self), step):
+            gaps = around(X[start : start + step], 2)[1][:, 1]
+            rows = start + np.flatnonzero(gaps < max(_TOO_STEEP * usual, jitter))
+            near, distances = around(X[rows], count)
+            values = self.Y[near]
+            jumps = np.abs(values - self.Y[rows, None]) / (
+                np.ptp(values, axis=1, keepdims=True) + 1e-300
+            )
+            limit = distances[:, -1:] * np.maximum(_TOO_STEEP * jumps.max(axis=2), _TOO_CLOSE)
+            row, column = np.nonzero(distances < np.maximum(limit, jitter))
+            links.append([rows[row], near[row, column]])
+        ends = np.concatenate(links, axis=1)
+        if not ends.size:
+            return self
+        graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(self),) * 2)
+        groups = connected_components(graph, directed=False)[1]
+        order = np.argsort(groups, kind="stable")
+        return self[order].merged(np.diff(groups[order], prepend=-1) > 0)

@@ -1,0 +1,105 @@
+"""A tree of boxes that tile space, and the smooth bumps that blend between them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from polyframe.seam.arrays import Array, Namespace
+
+MARGIN = 0.15
+"""A leaf's bump falls from 1 to 0 between this share of its width inside and outside its faces."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A binary tree of B branches, each of which halves its box, and P leaves.
+
+    A node is a branch's number, or ``-1 - leaf``. The root is branch 0. The outermost leaves go
+    on for ever.
+
+    Attributes
+    ----------
+    splits
+        For each depth, the coordinate that is split and the width of the halves along it.
+    box
+        ``(2, n)``, the corners of the root.
+    left, right
+        ``(B,)``, the children of each branch.
+    plane
+        ``(B,)``, where it is split.
+    low, high
+        ``(P, n)``, where a leaf's bump starts and ends.
+    band
+        ``(P, n)``, the length of its rise and of its fall.
+    """
+
+    splits: tuple[tuple[int, float], ...]
+    box: Array
+    left: Array
+    right: Array
+    plane: Array
+    low: Array
+    high: Array
+    band: Array
+
+    def carried(self, carry: Callable[[Array], Array]) -> "Cells":
+        """The same tree, with its arrays moved."""
+        arrays = {name: carry(array) for name, array in vars(self).items() if name != "splits"}
+        return replace(self, **arrays)
+
+    def cover(self, xp: Namespace, X: Array) -> tuple[Array, Array, Array]:
+        """Find the rows of ``(r, n)`` X that each leaf's bump reaches.
+
+        Returns those rows leaf by leaf, the leaves that have any, and how many each has.
+        """
+        rows, found = xp.arange(X.shape[0], device=X.device), []
+        nodes, counts = xp.zeros_like(rows[:1]), rows[-1:] + 1
+        columns = [xp.clip(X[:, j], self.box[0, j], self.box[1, j]) for j in range(X.shape[1])]
+        for axis, width in self.splits:
+            x = xp.take(columns[axis], rows) - xp.repeat(xp.take(self.plane, nodes), counts)
+            near, far = MARGIN * width, (1 + MARGIN) * width
+            (left,), (right,) = xp.nonzero((x > -far) & (x < near)), xp.nonzero((x > -near) & (x < far))
+            bounds = xp.cumulative_sum(counts, include_initial=True)
+            rows = xp.take(rows, xp.concat([left, right]))
+            nodes = xp.concat([xp.take(self.left, nodes), xp.take(self.right, nodes)])
+            counts = xp.concat([xp.diff(xp.searchsorted(side, bounds)) for side in (left, right)])
+            leaf, branch = (nodes < 0) & (counts > 0), (nodes >= 0) & (counts > 0)
+            if xp.any(leaf):
+                arrived = xp.repeat(leaf, counts)
+                found.append((rows[arrived], -1 - nodes[leaf], counts[leaf]))
+                rows = rows[~arrived]
+            nodes, counts = nodes[branch], counts[branch]
+            if not rows.shape[0]:
+                break
+        rows, leaves, counts = map(xp.concat, zip(*found, strict=True))
+        return rows, leaves, counts
+
+    def bumps(self, xp: Namespace, X: Array, leaves: Array, order: int) -> list[Array]:
+        """The bumps of ``(s,)`` leaves at ``(s, r, n)`` points, and `order` derivatives.
+
+        Their shapes are ``(s, r)``, ``(s, r, n)`` and ``(s, r, n, n)``.
+        """
+        n, parts = X.shape[-1], []
+        low, high, band = (xp.take(a, leaves, axis=0) for a in (self.low, self.high, self.band))
+        for j in range(n):
+            x, width = X[..., j], band[:, j : j + 1]
+            rise, fall = x - low[:, j : j + 1], high[:, j : j + 1] - x
+            t = xp.clip(xp.minimum(rise, fall) / width, 0.0, 1.0)
+            part = [t * t * t * (10 + t * (6 * t - 15))]  # two derivatives vanish at both ends
+            if order:
+                slope = 30 * (t * (1 - t)) ** 2 / width
+                part.append(xp.where(rise < fall, slope, -slope))
+                part.append(60 * t * (1 - t) * (1 - 2 * t) / width**2)
+            parts.append(part)
+
+        def derivative(*axes: int) -> Array:
+            product = parts[0][axes.count(0)]
+            for j in range(1, n):
+                product = product * parts[j][axes.count(j)]
+            return product
+
+        def tensor(depth: int, *axes: int) -> Array:
+            if not depth:
+                return derivative(*axes)
+            return xp.stack([tensor(depth - 1, *axes, j) for j in range(n)], axis=2)
+
+        return [tensor(depth) for depth in range(order + 1)]
