@@ -65,8 +65,11 @@ def solve(matrix, sides):
     return solution
 
 
-def package(centres, values, spec, smoothing=0.0):
-    """P1 (8)-(11), with a polynomial block for classical kernels. Returns f and Lambda."""
+def package(centres, values, spec, smoothing=0.0, X=()):
+    """P1 (8)-(11), with a polynomial block for classical kernels.
+
+    Returns f, Lambda, and the random function's standard deviation at X.
+    """
     centres, values = exact(centres), exact(values)
     k, n = centres.shape
     if spec is None:
@@ -86,8 +89,26 @@ def package(centres, values, spec, smoothing=0.0):
     system[:k] = [row(c) for c in centres]
     system[k:, :k] = system[:k, k:].T
     system[range(k), range(k)] += exact(smoothing)
-    solution = solve(system, np.vstack([values, exact(np.zeros((len(powers), values.shape[1])))]))
-    return (lambda x: np.array(row(x)) @ solution), solution[:k]
+    m, rows = values.shape[1], np.array([row(exact(x)) for x in X]).reshape(-1, len(system))
+    sides = np.vstack([values, exact(np.zeros((len(powers), m)))]) if powers else values
+    solution, weights = np.hsplit(solve(system, np.hstack([sides, rows.T])), [m])
+    variance = kernel(mpf(0)) - (rows * weights.T).sum(axis=1)
+    amplitude = (values * solution[:k]).sum(axis=0) / (k - len(powers))
+    std = np.sqrt(abs(np.outer(variance, amplitude).astype(float)))
+    return (lambda x: np.array(row(x)) @ solution), solution[:k], std
+
+
+def curvature(function, X):
+    """Hessians (r, m, n, n)."""
+    steps = np.eye(X.shape[1], dtype=int) * mp.sqrt(STEP)
+
+    def second(x, g, h):
+        return (
+            function(x + g + h) - function(x + g - h) - function(x - g + h) + function(x - g - h)
+        ) / (4 * STEP)
+
+    found = [[[second(x, g, h) for g in steps] for h in steps] for x in exact(X)]
+    return np.array(found, float).transpose(0, 3, 1, 2)
 
 
 def tabulate(function, X):
@@ -141,9 +162,10 @@ def packages():
         values = single(values + extra.get("noise", 0) * random.normal(size=values.shape))
         X = single(np.vstack([low + size * cube(10, centres.shape[1]), centres[:2]]))
         smoothing = extra.get("smoothing", 0.0)
-        function, coefficients = package(centres, values, spec, smoothing)
+        function, coefficients, std = package(centres, values, spec, smoothing, X[:4])
         given = {"centres": centres, "values": values, "smoothing": smoothing, "X": X}
         found = tabulate(function, X) | {"coefficients": coefficients.astype(float)}
+        found |= {"std": std, "hessian": curvature(function, X[:2])}
         yield f"package/{name}", given | found | {"kernel": json.dumps(spec)}
 
 
@@ -193,7 +215,7 @@ def layers():
     for n in (1, 5, 33):
         centres = np.vstack([np.zeros(n), np.eye(n), -np.eye(n)])
         X = single(np.vstack([random.normal(size=(2, n)) / np.sqrt(n), centres[:2]]))
-        function, _ = package(centres, np.eye(2 * n + 1), {"b": 5, "c": 400})
+        function, *_ = package(centres, np.eye(2 * n + 1), {"b": 5, "c": 400})
         yield f"layer/{n} inputs", {"X": X} | tabulate(function, X)
 
 
@@ -286,9 +308,29 @@ def domains():
         )
 
 
+def fits():
+    """A weighted, smoothed fit, and its errors with each point left out in earnest."""
+    X, weights = single(random.random((30, 2))), single(2.0 ** random.integers(-2, 3, 30))
+    Y, spec, smoothing = smooth(X, 2), {"order": 2, "degree": 1}, 2.0**-7
+    errors = []
+    for i in range(len(X)):
+        rest = np.arange(len(X)) != i
+        errors.append(
+            package(X[rest], Y[rest], spec, smoothing / weights[rest])[0](exact(X[i])) - exact(Y[i])
+        )
+    loo = np.sqrt(np.average(np.array(errors, float) ** 2, axis=0, weights=weights))
+    queries = single(random.random((8, 2)))
+    found = tabulate(package(X, Y, spec, smoothing / weights)[0], queries) | {"loo": loo}
+    yield (
+        "fit/weighted",
+        found
+        | {"centres": X, "values": Y, "weights": weights, "smoothing": smoothing, "X": queries},
+    )
+
+
 if __name__ == "__main__":
     arrays = {}
-    for source in (domains, cascades, layers, sums, packages):
+    for source in (domains, cascades, layers, sums, packages, fits):
         for case, fields in source():
             print(case, flush=True)
             arrays |= {f"{case}/{field}": array for field, array in fields.items()}

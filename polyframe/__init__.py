@@ -10,6 +10,7 @@ from polyframe.operators.domain import Domain
 from polyframe.operators.hausdorff import hausdorff
 from polyframe.operators.kernel import Kernel
 from polyframe.operators.package import Package
+from polyframe.operators.patchwork import Patchwork
 from polyframe.seam.backend import Backend
 from polyframe.seam.choice import backends, use_backend
 from polyframe.seam.plugins import BackendSpec, hookimpl
@@ -25,6 +26,7 @@ __all__ = [
     "Kernel",
     "Model",
     "Package",
+    "Patchwork",
     "PolyframeError",
     "backends",
     "compare",

@@ -29,6 +29,7 @@ def checks() -> Iterator[Check]:
     yield Check("linear algebra", "failed factorisation", _indefinite, DOUBLE)
     yield Check("linear algebra", "eigenproblems", _eigenproblems, DOUBLE)
     yield Check("linear algebra", "products", _products)
+    yield Check("linear algebra", "sums of rows", _sum_rows, DOUBLE)
 
 
 def cotangent(like: Array) -> Array:
@@ -132,3 +133,11 @@ def _products(probe: Probe) -> None:
     a = 1 + np.random.default_rng(0).integers(0, 1024, (256, 256)) * 2.0**-23
     b = np.eye(256) - np.eye(256, k=1)
     probe.expect("matmul", probe.backend.matmul(probe.put(a), probe.put(b))[:, 1:], (a @ b)[:, 1:])
+
+
+def _sum_rows(probe: Probe) -> None:
+    groups = np.random.default_rng(0).permutation(np.arange(1000) ** 2 % 97 % 40)
+    rows, groups = cotangent(np.empty((1000, 3))), np.unique(groups, return_inverse=True)[1]
+    members = np.arange(groups.max() + 1)[:, None] == groups
+    found = probe.backend.sum_rows(probe.put(rows), probe.backend.asarray(groups), len(members))
+    probe.expect("sum_rows", found, members @ rows)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 import polyframe as pf
+from polyframe.operators.base import Function
 from polyframe.seam.arrays import Array
 from polyframe_conformance.operations import cotangent
 from polyframe_conformance.probe import Check, Probe, raises, require
@@ -24,6 +25,10 @@ def checks() -> Iterator[Check]:
     for name, case in references("cascade").items():
         yield Check("Cascade", name, partial(_cascade, case))
     yield Check("Cascade", "training", _training)
+    for name, case in references("fit").items():
+        yield Check("fit_spline", name, partial(_spline, case))
+    yield Check("fit_spline", "patchwork", _patchwork)
+    yield Check("fit_spline", "chosen settings", _chosen_settings, ("float64",))
     for name, case in references("domain").items():
         yield Check("Domain", name, partial(_domain, case))
 
@@ -38,11 +43,12 @@ def _make(probe: Probe, case: Reference, **changed: Array) -> pf.Package:
     return pf.Package(centres, values, kernel=kernel, smoothing=smoothing, backend=probe.backend)
 
 
-def _function(probe: Probe, op: pf.Package | pf.Cascade, case: Reference, span: float) -> None:
+def _function(probe: Probe, op: Function, case: Reference, span: float) -> None:
     X, G = probe.put(case["X"]), cotangent(case["f"])
     probe.expect("op(X)", op(X), case["f"], span)
     probe.expect("op.jacobian(X)", op.jacobian(X), case["jacobian"])
-    gradient = np.einsum("...m,...mn->...n", G, case["jacobian"])
+    gradient = G[..., None] * case["jacobian"]
+    gradient = gradient if G.ndim == 1 else gradient.sum(axis=-2)
     probe.expect("op.vjp(X, G)", op.vjp(X, probe.put(G)), gradient)
 
 
@@ -51,6 +57,10 @@ def _package(case: Reference, probe: Probe) -> None:
     _function(probe, package, case, span)
     flipped = package.with_values(probe.put(-case["values"][:, ::-1]))
     probe.expect("with_values", flipped(probe.put(case["X"])), -case["f"][:, ::-1], span)
+    probe.expect("hessian", package.hessian(probe.put(case["X"][:2])), case["hessian"])
+    probe.expect(
+        "std", package.std(probe.put(case["X"][:4])), case["std"], max(span, case["std"].max())
+    )
     probe.expect("coefficients", package.coefficients, case["coefficients"])
 
 
@@ -102,6 +112,41 @@ def _training(probe: Probe) -> None:
     )
     error = np.std(probe.get("model(X)", model(probe.put(X[512:]))) - y[512:]) / np.std(y)
     require(error < 0.1, f"a trained cascade errs by {error:.2f} of the spread; 0.1 is allowed")
+
+
+def _spline(case: Reference, probe: Probe) -> None:
+    X, Y, weights = (probe.put(case[key]) for key in ("centres", "values", "weights"))
+    smoothing = float(case["smoothing"])
+    model = pf.fit_spline(
+        X, Y, smoothing=smoothing, scale="none", weights=weights, backend=probe.backend
+    )
+    _function(probe, model, case, float(np.ptp(case["values"])))
+    probe.compare("loo_error", np.asarray(model.report.loo_error), case["loo"])
+
+
+def _patchwork(probe: Probe) -> None:
+    """Every patch with a quadratic tail reproduces a quadratic, so the blend does too."""
+    points = np.random.default_rng(0).integers(0, 512, (3300, 2)) / 512
+    form, X = np.array([[1.0, 0.5], [0.5, -2.0]]), points[3200:]
+    values, kernel = np.sum(points @ form * points, axis=1), pf.Kernel.classical(3, degree=2)
+    data = probe.put(points[:3200]), probe.put(values[:3200])
+    model = pf.fit_spline(
+        *data, smoothing=0, scale="none", kernel=kernel, backend=probe.backend, progress=False
+    )
+    require(isinstance(model.operator, pf.Patchwork), f"3,200 points gave {model.operator}")
+    _function(probe, model, {"X": X, "f": values[3200:], "jacobian": 2 * X @ form}, 3.0)
+    probe.expect("hessian", model.hessian(probe.put(X)), np.tile(2 * form, (len(X), 1, 1)))
+    probe.expect("std", model.std(probe.put(X)), np.zeros(len(X)), 3.0)
+
+
+def _chosen_settings(probe: Probe) -> None:
+    random = np.random.default_rng(0)
+    X = random.random((400, 3))
+    y = np.sin(8 * X[:, 0]) + X[:, 1] ** 2 + random.normal(0, 0.02, 400)
+    report = pf.fit_spline(probe.put(X), probe.put(y), backend=probe.backend).report
+    noise, scales = np.asarray(report.noise), np.asarray(report.scale)
+    require(0.016 < noise < 0.024, f"a noise of 0.02 was estimated as {noise}")
+    require(scales[0] < scales[1] < scales[2], f"inputs of falling importance got scales {scales}")
 
 
 def _domain(case: Reference, probe: Probe) -> None:

@@ -34,7 +34,7 @@ def _integer(value: int) -> Any:
 
 def _run(work: Callable[[int, int], None], items: int, size: int, nanoseconds: float) -> None:
     """Leave large matrices to BLAS's threads, share many small ones, and keep the rest serial."""
-    if size >= _THREADED or size < 64 and items < 64:
+    if size >= _THREADED or (size < 64 and items < 64):
         work(0, items)
     elif items > 1 and items * nanoseconds > 2e6:
         share(work, items, items * nanoseconds)

@@ -8,6 +8,8 @@ from polyframe.fitting.points import Points
 from polyframe.seam.arrays import Array
 
 _BITS = 30
+_FEWEST = 500
+"""There is nothing to gain from dividing the data's box into fewer bins than this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +56,11 @@ class Curve:
         """
         first, weights = np.ones(len(self.reach), bool), self.points.weights[:, 0]
         side, total = self.reach.min(), np.r_[0, np.cumsum(weights)]
-        while (
-            2 * weights.min() * side**order <= (allowed := smoothing / 2)
-            and side < self.reach[0] / 16
-        ):
+        allowed, largest = (
+            smoothing / 2,
+            self.reach[0] / 2 * _FEWEST ** (-1 / self.points.X.shape[1]),
+        )
+        while 2 * weights.min() * side**order <= allowed and side <= 1.001 * largest:
             (inner,) = np.nonzero(self.reach == side)
             bounds = np.r_[np.flatnonzero(self.reach > side), len(first)]
             cube = np.searchsorted(bounds, inner)

@@ -60,4 +60,5 @@ def fit_on_centres(
         backend.to_numpy(package._variance(backend.asarray(probes.X))) + smoothing / probes.weights
     )
     amplitude = errors[best] / np.average(variance, weights=probes.weights)
-    return package, smoothing, Validation(errors[best], amplitude)
+    freedom = float(kept[best].sum() / rows)
+    return package, smoothing, Validation(errors[best], amplitude, amplitude * smoothing, freedom)

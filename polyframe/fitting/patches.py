@@ -5,14 +5,15 @@ points from farther away, ever more thinly. So it sees across gaps and between s
 stays close to the one spline through all the points; that is why neighbouring patches agree.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from polyframe.fitting.curve import Curve
-from polyframe.operators.cells import MARGIN, Cells
+from polyframe.operators.cells import Cells
 from polyframe.operators.patchwork import Patches
 from polyframe.seam.arrays import Array
+from polyframe.seam.choice import host
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,11 @@ _BUDGETS = {
     4: _Budget(192, 400, 0.8),
 }
 MOST_INPUTS = max(_BUDGETS)
-_PAIRS = 2**17
-"""Cells are divided in groups that hold about this many candidate points, to bound the memory."""
+_NARROW, _WIDE = 0.15, 0.4
+"""How far a bump reaches past its cell, in widths. Patches disagree more where there are gaps in
+the data, so only a cell that is filled evenly may have the cheaper, narrow bump."""
+_PAIRS, _WAVE = 2**15, 16
+"""Cells are divided in groups of about this many candidate points, and this many groups at once."""
 
 
 def divide(curve: Curve) -> tuple[Cells, Patches, Array]:
@@ -40,72 +44,109 @@ def divide(curve: Curve) -> tuple[Cells, Patches, Array]:
     return _Division(curve).result()
 
 
+@dataclass(frozen=True, eq=False)
+class _Group:
+    """Cells of one `width`. `rows` lists each one's candidate points in turn, `counts` of them."""
+
+    nodes: Array
+    middles: Array
+    width: Array
+    counts: Array
+    rows: Array
+
+    @property
+    def starts(self) -> Array:
+        return np.cumsum(self.counts) - self.counts
+
+    def only(self, cells: Array, candidates: Array) -> "_Group":
+        """The marked cells, with the marked candidates, all of which belong to those."""
+        counts = np.add.reduceat(candidates, self.starts)[cells]
+        return _Group(
+            self.nodes[cells], self.middles[cells], self.width, counts, self.rows[candidates]
+        )
+
+
 class _Division:
-    """Node 0 is the root. A group of cells of one width is held as its cells' middles, how many
-    candidates each has, and those candidates in the cells' order, with their offsets.
-    """
+    """Grows the tree from node 0, the root, a group of cells at a time."""
 
     def __init__(self, curve: Curve) -> None:
         X, n = curve.points.X, curve.points.X.shape[1]
         self._reach, self._budget = curve.reach, _BUDGETS[n]
-        self._columns = np.ascontiguousarray(X.T)
+        self._columns, self._nodes = np.ascontiguousarray(X.T), 1
         self._branches: list[tuple[Array, ...]] = []
         self._leaves: list[tuple[Array, ...]] = []
-        self._nodes = 1
         self._splits: dict[float, tuple[int, float]] = {}  # by a width, which falls with depth
         # Cells grow with the distance from the data, so that extrapolation is smooth too.
-        span = np.ptp(X, axis=0)
-        self._middle, self._width = X.min(axis=0) + span / 2, np.full(n, 4.001 * span.max())
-        rows = np.arange(len(X), dtype=np.int32)
-        self._visit(np.zeros(1, int), self._middle[None], self._width, np.array([len(X)]), rows)
+        low, high = self._columns.min(axis=1), self._columns.max(axis=1)
+        self._middle, self._width = (low + high) / 2, np.full(n, 4.001 * (high - low).max())
+        everything = np.array([len(X)]), np.arange(len(X))
+        pending = [_Group(np.zeros(1, int), self._middle[None], self._width, *everything)]
+        while pending:
+            pending, wave = pending[:-_WAVE], pending[-_WAVE:]
+            for leaves, rest in host().map(self._visit, wave):
+                self._leaves += leaves
+                pending += self._split(rest) if len(rest.nodes) else []
 
-    def _visit(
-        self, nodes: Array, middles: Array, width: Array, counts: Array, rows: Array
-    ) -> None:
-        if len(nodes) > 1 and len(rows) > 2 * _PAIRS:
-            half = len(nodes) // 2
-            cut = counts[:half].sum()
-            self._visit(nodes[:half], middles[:half], width, counts[:half], rows[:cut])
-            self._visit(nodes[half:], middles[half:], width, counts[half:], rows[cut:])
-            return
-        squared, covered = np.zeros(len(rows)), np.ones(len(rows), bool)
-        for column, middle, side in zip(self._columns, middles.T, width, strict=True):
-            outside = np.abs(np.take(column, rows) - np.repeat(middle, counts)) - side / 2
-            covered &= outside <= MARGIN * side
-            squared += np.square(np.maximum(outside, 0, out=outside), out=outside)
-        reach = np.take(self._reach, rows)
-        kept = covered | (squared <= np.square(self._budget.horizon * reach))
-        starts = np.cumsum(counts) - counts
-        done = np.add.reduceat(covered, starts) <= self._budget.covered
-        done |= width.max() < 1e-13 * self._width[0]
+    def _visit(self, group: _Group) -> tuple[list[tuple[Array, ...]], _Group]:
+        """Make leaves of the cells that are small enough, and return those and the rest."""
+        budget, counts, starts = self._budget, group.counts, group.starts
+        (squared, beyond), offsets = np.zeros((2, len(group.rows))), []
+        for column, middle, side in zip(self._columns, group.middles.T, group.width, strict=True):
+            offsets.append((np.take(column, group.rows) - np.repeat(middle, counts)) / side)
+            outside = np.maximum(np.abs(offsets[-1]) - 0.5, 0)
+            squared += np.square(outside * side)
+            np.maximum(beyond, outside, out=beyond)
+        reach, near, far = np.take(self._reach, group.rows), beyond <= _NARROW, beyond <= _WIDE
+        wide = np.add.reduceat(far, starts) <= budget.covered
+        wide |= group.width.max() < 1e-13 * self._width[0]
+        done = np.add.reduceat(near, starts) <= budget.covered
+        kept = far | (squared <= np.square(budget.horizon * reach))
+        if (done := done | wide).any():
+            cells = np.repeat(np.arange(len(counts)), counts)
+            done &= wide | _filled(cells[near], [offset[near] for offset in offsets], len(counts))
+        leaves = []
         if done.any():
-            chosen = np.flatnonzero(np.repeat(done, counts))
-            # Covered points come first, then the rest by distance against reach.
-            near = squared[chosen]
-            keys = np.where(covered[chosen], -1.0 - (near == 0), near**0.75 / reach[chosen])
-            self._finish(nodes[done], middles[done], width, counts[done], rows[chosen], keys)
-            kept[chosen] = False
-        if not done.all():
-            counts = np.add.reduceat(kept, starts)[~done]
-            self._split(nodes[~done], middles[~done], width, counts, rows[kept])
+            chosen = done[cells]
+            distance, covered = squared[chosen], np.where(wide[cells], far, near)[chosen]
+            # The cell's own points come first, then covered ones, then by distance against reach.
+            keys = np.where(covered, -1.0 - (distance == 0), distance**0.75 / reach[chosen])
+            margins = np.where(wide, _WIDE, _NARROW)[done]
+            leaves.append(self._finish(group.only(done, chosen), keys, margins))
+            kept &= ~chosen
+        return leaves, group.only(~done, kept)
 
-    def _split(
-        self, nodes: Array, middles: Array, width: Array, counts: Array, rows: Array
-    ) -> None:
-        axis, count = int(width.argmax()), len(nodes)
-        self._splits[float(width.sum())] = axis, float(width[axis] / 2)
-        shift = np.eye(len(width))[axis] * width[axis] / 4
-        children = self._nodes + np.arange(2 * count)
+    def _split(self, group: _Group) -> list[_Group]:
+        axis, count = int(group.width.argmax()), len(group.nodes)
+        shift = np.eye(len(group.width))[axis] * group.width[axis] / 4
+        left, right = self._nodes + np.arange(2 * count).reshape(2, count)
         self._nodes += 2 * count
-        self._branches.append((nodes, *children.reshape(2, -1), middles[:, axis]))
-        middles = np.concatenate([middles - shift, middles + shift])
-        self._visit(children, middles, width - 2 * shift, np.tile(counts, 2), np.tile(rows, 2))
+        self._splits[float(group.width.sum())] = axis, float(group.width[axis] / 2)
+        self._branches.append(
+            (group.nodes, left, right, np.full(count, axis), group.middles[:, axis])
+        )
+        halves = [
+            _Group(
+                nodes,
+                group.middles + sign * shift,
+                group.width - 2 * shift,
+                group.counts,
+                group.rows,
+            )
+            for nodes, sign in ((left, -1), (right, 1))
+        ]
+        if len(group.rows) > _PAIRS:
+            return halves
+        joined = _Group(
+            *map(np.concatenate, zip(*(vars(half).values() for half in halves), strict=True))
+        )
+        return [replace(joined, width=halves[0].width)]
 
-    def _finish(
-        self, nodes: Array, middles: Array, width: Array, counts: Array, rows: Array, keys: Array
-    ) -> None:
-        size, starts = self._budget.size, (np.cumsum(counts) - counts)[:, None]
-        members, ranked = np.empty((len(nodes), size), np.int32), np.empty((len(nodes), size))
+    def _finish(self, group: _Group, keys: Array, margins: Array) -> tuple[Array, ...]:
+        size, starts, counts = self._budget.size, group.starts[:, None], group.counts
+        members, inside = (
+            np.empty((len(counts), size), np.int32),
+            np.empty((len(counts), size), bool),
+        )
         # Cells with like numbers of candidates are ranked together, as the rows of one matrix.
         classes = np.frexp(np.maximum(counts, size))[1]
         for cells in (np.flatnonzero(classes == c) for c in np.unique(classes)):
@@ -113,26 +154,35 @@ class _Division:
             table = np.where(
                 slots <= last, np.take(keys, starts[cells] + np.minimum(slots, last)), np.inf
             )
-            order = np.minimum(np.argsort(table, axis=1)[:, :size], last)
-            members[cells], ranked[cells] = (
-                rows[starts[cells] + order],
-                np.take_along_axis(table, order, 1),
-            )
-        widths = np.broadcast_to(width, middles.shape)
-        self._leaves.append(
-            (nodes, middles, widths, members, np.minimum(counts, size), ranked == -2)
-        )
+            best = starts[cells] + np.minimum(np.argsort(table, axis=1)[:, :size], last)
+            members[cells], inside[cells] = group.rows[best], keys[best] == -2
+        widths = np.broadcast_to(group.width, group.middles.shape)
+        boxes = group.middles, widths, margins[:, None] * widths
+        return group.nodes, *boxes, members, np.minimum(counts, size), inside
 
     def result(self) -> tuple[Cells, Patches, Array]:
-        branches, left, right, plane = map(np.concatenate, zip(*self._branches, strict=True))
-        leaves, middles, widths, members, sizes, inside = map(
+        branches, left, right, axis, plane = map(np.concatenate, zip(*self._branches, strict=True))
+        leaves, middles, widths, margins, members, sizes, inside = map(
             np.concatenate, zip(*self._leaves, strict=True)
         )
-        splits = tuple(split for _, split in sorted(self._splits.items(), reverse=True))
-        names = np.empty(self._nodes, np.int64)
+        names, most = np.empty(self._nodes, np.int64), np.empty((self._nodes, len(self._width)))
         names[branches], names[leaves] = np.arange(len(branches)), -1 - np.arange(len(leaves))
-        low, high = (middles + sign * (0.5 + MARGIN) * widths for sign in (-1, 1))
+        most[leaves] = margins
+        for nodes, first, second, *_ in reversed(self._branches):
+            most[nodes] = np.maximum(most[first], most[second])
         box = self._middle + np.outer([-0.5, 0.5], self._width)
+        low, high = middles - widths / 2 - margins, middles + widths / 2 + margins
         low[low < box[0]], high[high > box[1]] = -np.inf, np.inf
-        cells = Cells(splits, box, names[left], names[right], plane, low, high, 2 * MARGIN * widths)
-        return cells, Patches(members, sizes), inside
+        splits = tuple(split for _, split in sorted(self._splits.items(), reverse=True))
+        tree = names[left], names[right], plane, most[branches, axis]
+        return Cells(splits, box, *tree, low, high, 2 * margins), Patches(members, sizes), inside
+
+
+def _filled(cells: Array, offsets: list[Array], count: int) -> Array:
+    """Whether each cell's points occupy its 3^n parts nearly as fully as uniform ones would."""
+    parts, code = 3 ** len(offsets), cells
+    for offset in offsets:
+        code = 3 * code + (offset > -0.2) + (offset > 0.2)
+    tally = np.bincount(code, minlength=count * parts).reshape(count, parts)
+    expected = -parts * np.expm1(-tally.sum(axis=1) / parts)
+    return np.count_nonzero(tally, axis=1) > 0.85 * expected

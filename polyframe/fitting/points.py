@@ -1,6 +1,7 @@
 """Weighted points on the host, and merging those that repeat."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -38,6 +39,11 @@ class Points:
         X, Y, weights = (np.take(array, rows, axis=0) for array in (self.X, self.Y, self.weights))
         return replace(self, X=X, Y=Y, weights=weights)
 
+    @cached_property
+    def spread(self) -> Array:
+        """Each input's standard deviation, exactly 0 if it is constant."""
+        return np.array([column.std() * (np.ptp(column) > 0) for column in self.X.T])
+
     def sample(self, size: int, random: np.random.Generator) -> "Points":
         """At most `size` of the points."""
         return self if len(self) <= size else self[random.choice(len(self), size, replace=False)]
@@ -65,12 +71,14 @@ class Points:
         ordered = self[np.argsort(key)]
         return ordered.merged(np.r_[True, np.any(ordered.X[1:] != ordered.X[:-1], axis=1)])
 
-    def without_near_repeats(self, random: np.random.Generator) -> "Points":
+    def without_near_repeats(self) -> "Points":
         """Merge points so close that a spline through both would be wild, or unsolvable."""
         from scipy.sparse import coo_array
         from scipy.sparse.csgraph import connected_components
 
-        X, search, count = self.X, host().search(self.X), min(_NEIGHBOURS + 1, len(self))
+        # Nearness is judged with every axis at equal spread, whatever its units or its importance.
+        X = (self.X - self.X[0]) / np.where(self.spread > 0, self.spread, 1)
+        search, count = host().search(X), min(_NEIGHBOURS + 1, len(self))
         if count < 3:
             return self
 
@@ -79,8 +87,8 @@ class Points:
             offsets = np.take(X, near, axis=0) - points[:, None]
             return near, np.sqrt(np.einsum("rcn,rcn->rc", offsets, offsets))
 
-        usual = np.median(around(self.sample(256, random).X, count)[1][:, -1])
-        jitter, step, links = 1e-10 * np.ptp(X, axis=0).max(), 2**16, []
+        usual = np.median(around(X[:: -(-len(X) // 256)], count)[1][:, -1])
+        jitter, step, links = 1e-10, 2**16, []
         for start in range(0, len(self), step):
             gaps = around(X[start : start + step], 2)[1][:, 1]
             rows = start + np.flatnonzero(gaps < max(_TOO_STEEP * usual, jitter))

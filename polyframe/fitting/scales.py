@@ -30,16 +30,22 @@ def choose_scales(rule: str, trial: Trial, spread: Array) -> Array:
     by_spread = balanced(spread)
     if rule == "spread":
         return by_spread
-    smoothing, spread_error = _scaled(trial, by_spread).best_smoothing()
-    # With few points for each parameter, learning them only flatters the criterion.
-    optimism = np.exp(2 * varies.sum() / k)
-    options = [(by_spread, spread_error)]
-    if rule == "learned" or (k >= 5 * varies.sum() and spread_error > 1e-8):
-        factors, error = _learn(_scaled(trial, by_spread), smoothing)
-        options.append((balanced(by_spread * factors), error * optimism))
+
+    def unscaled() -> list[tuple[Array, float]]:
+        return [(np.ones(n), trial.best_smoothing()[1])]
+
+    def scaled() -> list[tuple[Array, float]]:
+        smoothing, error = _scaled(trial, by_spread).best_smoothing()
+        if rule != "learned" and (k < 5 * varies.sum() or error < 1e-8):
+            return [(by_spread, error)]
+        factors, learned = _learn(_scaled(trial, by_spread), smoothing)
+        # Each parameter that is learned flatters the criterion.
+        optimism = np.exp(2 * varies.sum() / k)
+        return [(by_spread, error), (balanced(by_spread * factors), learned * optimism)]
+
     if rule == "learned":
-        return options[-1][0]
-    chosen, least = np.ones(n), trial.best_smoothing()[1]
+        return scaled()[-1][0]
+    [(chosen, least)], options = trial.backend.map(lambda job: job(), [unscaled, scaled])
     for scales, error in options:
         if error < _GAIN * least - 1e-8:
             chosen, least = scales, error
@@ -78,7 +84,7 @@ def _learn(trial: Trial, smoothing: float) -> tuple[Array, float]:
         return np.log(total), np.r_[by_smoothing, backend.to_numpy(by_scale)] * 2 / total
 
     start = np.r_[np.log(np.clip(smoothing / unit, 1e-6, 1)), np.zeros(centred.shape[1])]
-    bounds = [(-20.0, 4.0), *[(-5.0, 5.0)] * centred.shape[1]]
+    bounds = [(-20.0, 4.0), *[(-4.0, 4.0)] * centred.shape[1]]
     found = minimize(
         objective,
         start,

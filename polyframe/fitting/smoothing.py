@@ -20,10 +20,24 @@ _INTERPOLATE = 1.02
 
 @dataclass(frozen=True, eq=False)
 class Validation:
-    """Each output's weighted mean squared error out of sample, and its amplitude: ``(m,)``."""
+    """What leaving points out shows.
+
+    Attributes
+    ----------
+    squared_error
+        ``(m,)``, the weighted mean out of sample.
+    amplitude
+        ``(m,)``, the factor on the kernel that makes the predicted variances match those errors.
+    noise
+        ``(m,)``, the variance of a row of weight 1.
+    freedom
+        The spline's degrees of freedom for each point, from 0 to 1.
+    """
 
     squared_error: Array
     amplitude: Array
+    noise: Array
+    freedom: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +80,8 @@ class Trial:
         # Eigenvalues at the level of rounding belong to the polynomial, which is never smoothed.
         g = xp.where(g > 1e-13 / backend.asarray(reference.reshape(-1, 1)), g, 0.0)[..., None]
         projected, squares = V.mT @ (root * scores), V * V
-        low, high = np.log10(np.quantile(self.unit, [0.1, 0.9])) + [-2 - 3.5 * self.kernel.order, 2]
+        low, high = np.log10(np.quantile(self.unit, [0.1, 0.9]))
+        low, high = low - 2 - 3.5 * self.kernel.order, high + 2
         grid = np.r_[0, np.logspace(low, high, int(6 * (high - low)))]
         shrink = 1 - backend.asarray(reference) * g  # it is below 1e-12 only by rounding
         gains = g / (xp.clip(shrink, min=1e-12) + backend.asarray(grid) * g)
@@ -78,10 +93,14 @@ class Trial:
         squared = sum(
             (V @ (gains * projected[..., t : t + 1])) ** 2 for t in range(scores.shape[-1])
         )
-        totals = backend.to_numpy(xp.sum(squared * factor, axis=1))
-        # Averaging each set's root keeps a few bad sets from deciding for the rest.
-        sizes = np.sum(self.judged * self.points.weights, axis=-2).reshape(-1, 1)
-        errors = np.sqrt(totals * sizes).sum(axis=0) / sizes.sum()
+        weights = self.judged * self.points.weights
+        if self.points.X.ndim == 2:
+            errors = np.sqrt(
+                backend.to_numpy(xp.sum(squared * factor, axis=(0, 1))) / weights.sum()
+            )
+        else:  # in a sample of patches, squared errors would let a few outliers decide
+            total = xp.sum(root * xp.sqrt(squared * factor), axis=(0, 1))
+            errors = backend.to_numpy(total) / weights.sum()
         best = 0 if errors[0] <= _INTERPOLATE * errors.min() + 1e-9 else int(errors.argmin())
         return float(grid[best]), float(errors[best])
 
@@ -103,7 +122,15 @@ class Trial:
         # A point that alone fixes a term of the polynomial cannot be predicted without it.
         counted = ((weights > 0) & (diagonal * (self.unit + smoothing) > 1e-9 * weights))[..., 0]
         if not counted.any():
-            return Validation(*np.full((2, Y.shape[-1]), np.nan))
+            unknown = np.full(Y.shape[-1], np.nan)
+            return Validation(unknown, unknown, unknown, 1.0)
         squares = ((G.mT @ Y)[counted] / diagonal[counted]) ** 2
-        error = np.average(squares, axis=0, weights=weights[counted][:, 0])
-        return Validation(error, np.mean(squares * diagonal[counted], axis=0))
+        weights, diagonal = weights[counted], diagonal[counted]
+        # The residual is this share of the error, and so is the freedom that the noise keeps.
+        share = smoothing * diagonal / weights
+        return Validation(
+            np.average(squares, axis=0, weights=weights[:, 0]),
+            np.mean(squares * diagonal, axis=0),
+            np.sum(weights * share**2 * squares, axis=0) / (share.sum() or 1),
+            1 - float(share.mean()),
+        )

@@ -81,13 +81,15 @@ def fit_spline(
     points, offset, single = _read_points(X, Y, weights)
     fit = _Fit(backend, kernel, _read_smoothing(smoothing), np.random.default_rng(seed), progress)
     with backend.scope():
+        if fit.has_centre_at_each(points):
+            points = points.without_near_repeats()
         scales = fit.scales(points, scale)
         points = replace(points, X=points.X / scales)
-        operator, points, chosen, found = fit.spline(points)
+        operator, chosen, found = fit.spline(points)
 
     # The scatter of repeated rows about their means is evidence of the noise too.
     scatter = points.scatter + np.zeros_like(found.amplitude)
-    variance = (found.amplitude * chosen * len(points) + scatter) / (len(points) + points.absorbed)
+    variance = (found.noise * len(points) + scatter) / (len(points) + points.absorbed)
     noise, error = np.sqrt([variance, found.squared_error + scatter / points.weights.sum()])
     report = Report(
         smoothing=chosen,
@@ -112,7 +114,7 @@ def fit_spline(
 
 
 def _read_points(X: Any, Y: Any, weights: Any) -> tuple[Points, Array, bool]:
-    """The distinct points with their values centred, the values' mean, and whether it was float32."""
+    """The distinct points with centred values, the values' mean, and whether all was float32."""
     X, Y = table(X, "X", host()), table(Y, "Y", host())
     if len(X) != len(Y):
         raise InputError(f"`X` has {len(X)} rows and `Y` {len(Y)}; they must agree")
@@ -137,8 +139,8 @@ def _read_smoothing(smoothing: Any) -> float | None:
     )
 
 
-_Fitted = tuple[RandomFunction, Points, float, Validation]
-"""An operator, the points that it was fitted to, its smoothing, and how well it predicts."""
+_Fitted = tuple[RandomFunction, float, Validation]
+"""An operator, its smoothing, and how well it predicts."""
 
 
 @dataclass(frozen=True)
@@ -160,20 +162,22 @@ class _Fit:
             return scales
         if scale is not None and scale not in RULES:
             raise InputError(f"`scale` is {scale!r}; pass {n} numbers or one of {', '.join(RULES)}")
-        spread = np.array([column.std() * (np.ptp(column) > 0) for column in points.X.T])
         trial = Trial(self.backend, self.kernel, points.sample(min(150 * n, 1000), self.random))
-        return choose_scales(scale or "none", trial, spread)
+        return choose_scales(scale or "none", trial, points.spread)
+
+    def has_centre_at_each(self, points: Points) -> bool:
+        """Whether the spline is centred on all the points, rather than fitted by least squares."""
+        return len(points) <= _DENSE or points.X.shape[1] <= MOST_INPUTS or self.smoothing == 0
 
     def spline(self, points: Points) -> _Fitted:
-        many, n = len(points) > _DENSE, points.X.shape[1]
-        if many and n <= MOST_INPUTS:
-            return self._patchwork(Curve.through(points))
-        if many and self.smoothing != 0:
+        if len(points) > _DENSE and points.X.shape[1] <= MOST_INPUTS:
+            return self._patchwork(points)
+        if not self.has_centre_at_each(points):
             size = int(np.clip(math.sqrt(2e12 / len(points)), 500, min(_DENSE, 0.9 * len(points))))
             trial = Trial(self.backend, self.kernel, points.sample(size, self.random))
             package, smoothing, found = fit_on_centres(trial, points, self.smoothing, self._track)
-            return package, points, smoothing, found
-        return self._package(points.without_near_repeats(self.random))
+            return package, smoothing, found
+        return self._package(points)
 
     def _track(self, total: int) -> Iterable[int]:
         return counting(total, "fitting", self.progress)
@@ -187,38 +191,51 @@ class _Fit:
         columns = (
             self.random.choice(len(points), 500, replace=False) if len(points) > _DENSE else None
         )
-        found, diagonal = trial.validate(smoothing, columns), smoothing / points.weights[:, 0]
-        package = Package(
+        return self._solve(points, smoothing), smoothing, trial.validate(smoothing, columns)
+
+    def _solve(self, points: Points, smoothing: float) -> RandomFunction:
+        diagonal = smoothing / points.weights[:, 0]
+        return Package(
             points.X, points.Y, kernel=self.kernel, smoothing=diagonal, backend=self.backend
         )
-        return package, points, smoothing, found
 
-    def _patchwork(self, fine: Curve) -> _Fitted:
+    def _patchwork(self, points: Points) -> _Fitted:
         """Noisy data wants more smoothing than a patch can span, so it is averaged in bins first.
 
         The bins follow from the smoothing and the smoothing from the bins, until they agree.
         """
-        backend, order = self.backend, self.kernel.order
-        points = fine.points.without_near_repeats(self.random)  # fast in the curve's order
-        curve = fine = fine if points is fine.points else Curve.through(points)
-        smoothing = self.smoothing or 0.0
-        for attempt in range(5):
-            if smoothing and len(binned := fine.binned(smoothing, order)) < 0.7 * len(curve.points):
-                curve = Curve.through(binned)
-            elif attempt:
-                break
-            if len(curve.points) <= _DENSE // 2:
-                operator, _, smoothing, found = self._package(curve.points)
-                return operator, *self._unbinned(points, curve.points, smoothing, found)
-            cells, patches, inside = divide(curve)
-            trial = self._sample(curve.points, patches, inside)
+        fine, order, width = Curve.through(points), self.kernel.order, self.smoothing or 0.0
+        used = fine.binned(width, order)
+        for rounds_left in reversed(range(5)):
+            curve = fine if used is fine.points else Curve.through(used)
+            if dense := len(used) <= _DENSE // 2:
+                trial = Trial(self.backend, self.kernel, used)
+            else:
+                cells, patches, inside = divide(curve)
+                trial = self._sample(curve.points, patches, inside)
             smoothing = self._smoothing(trial)
-        found, used = trial.validate(smoothing), curve.points
-        arrays = map(
-            backend.asarray, (used.X, used.Y, smoothing / used.weights, found.amplitude[None])
-        )
-        operator = Patchwork(backend, self.kernel, cells, patches, *arrays, track=self._track)
-        return operator, *self._unbinned(points, used, smoothing, found)
+            width = max(smoothing, width / 30)  # bins that are too coarse hide the noise
+            following = fine.binned(width, order)
+            if not rounds_left or 0.7 < len(following) / len(used) < 2:
+                break
+            used = following
+        found = trial.validate(smoothing)
+        if dense:
+            operator = self._solve(used, smoothing)
+        else:
+            parts = (
+                curve.points.X,
+                curve.points.Y,
+                smoothing / curve.points.weights,
+                found.amplitude[None],
+            )
+            arrays = map(self.backend.asarray, parts)
+            operator = Patchwork(
+                self.backend, self.kernel, cells, patches, *arrays, track=self._track
+            )
+        if len(used) < len(points):
+            found = self._on_rows(operator, points, found, found.freedom * len(used) / len(points))
+        return operator, smoothing, found
 
     def _sample(self, points: Points, patches: Patches, inside: Array) -> Trial:
         """Some of the patches, each judged on the points in its own cell."""
@@ -233,10 +250,11 @@ class _Fit:
             self.backend, self.kernel, points[patches.stack(leaves)], inside[leaves, :size, None]
         )
 
-    @staticmethod
-    def _unbinned(
-        points: Points, binned: Points, smoothing: float, found: Validation
-    ) -> tuple[Points, float, Validation]:
-        """Add the noise that the bins averaged away to the error of their means."""
-        hidden = found.amplitude * smoothing * (len(points) - len(binned)) / points.weights.sum()
-        return points, smoothing, replace(found, squared_error=found.squared_error + hidden)
+    def _on_rows(
+        self, operator: RandomFunction, points: Points, found: Validation, freedom: float
+    ) -> Validation:
+        """Carry a validation on bins over to their rows, by generalised cross-validation."""
+        rows = points.sample(100_000, self.random)
+        squares = rows.weights * (operator(rows.X) - rows.Y) ** 2
+        error = squares.sum(axis=0) / rows.weights.sum() / (1 - freedom) ** 2
+        return Validation(error, found.amplitude, squares.mean(axis=0) / (1 - freedom), freedom)

@@ -5,9 +5,6 @@ from dataclasses import dataclass, replace
 
 from polyframe.seam.arrays import Array, Namespace
 
-MARGIN = 0.15
-"""A leaf's bump falls from 1 to 0 between this share of its width inside and outside its faces."""
-
 
 @dataclass(frozen=True, eq=False)
 class Cells:
@@ -26,6 +23,8 @@ class Cells:
         ``(B,)``, the children of each branch.
     plane
         ``(B,)``, where it is split.
+    margin
+        ``(B,)``, the most that a bump below it reaches past its leaf, along that axis.
     low, high
         ``(P, n)``, where a leaf's bump starts and ends.
     band
@@ -37,6 +36,7 @@ class Cells:
     left: Array
     right: Array
     plane: Array
+    margin: Array
     low: Array
     high: Array
     band: Array
@@ -56,8 +56,12 @@ class Cells:
         columns = [xp.clip(X[:, j], self.box[0, j], self.box[1, j]) for j in range(X.shape[1])]
         for axis, width in self.splits:
             x = xp.take(columns[axis], rows) - xp.repeat(xp.take(self.plane, nodes), counts)
-            near, far = MARGIN * width, (1 + MARGIN) * width
-            (left,), (right,) = xp.nonzero((x > -far) & (x < near)), xp.nonzero((x > -near) & (x < far))
+            margin = xp.repeat(xp.take(self.margin, nodes), counts)
+            within = xp.abs(x) - width < margin
+            (left,), (right,) = (
+                xp.nonzero(within & (x < margin)),
+                xp.nonzero(within & (-x < margin)),
+            )
             bounds = xp.cumulative_sum(counts, include_initial=True)
             rows = xp.take(rows, xp.concat([left, right]))
             nodes = xp.concat([xp.take(self.left, nodes), xp.take(self.right, nodes)])

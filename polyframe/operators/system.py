@@ -25,7 +25,7 @@ from polyframe.seam.sums import pairwise
 
 
 class System:
-    """The factorised system for float64 ``(..., k, n)`` centres and ``(..., k, 1)`` smoothing.
+    """The factorised system for ``(..., k, n)`` centres and ``(..., k, 1)`` smoothing, in float64.
 
     Arguments are in the caller's units, and Lambda and beta in those of the centres' `frame`.
     `single` says that the caller's coordinates were float32. `free` counts the polynomial terms that
