@@ -12,8 +12,8 @@ import polyframe as pf
 from benchmarks import timing
 from benchmarks.cpu import KERNEL, problem
 from benchmarks.timing import row
-from polyframe.fitting.cascade import _initial_values
-from polyframe.fitting.trainer import Trainer
+from polyframe.fitting.cascades.fit import _initial_values
+from polyframe.fitting.cascades.trainer import Trainer
 from polyframe.seam.choice import load
 from polyframe_torch.backend import TorchBackend
 

@@ -103,8 +103,8 @@ def noise(_):
         model, seconds = once(lambda: pf.fit_spline(X, bumps(X) + random.normal(0, 0.1, rows)))
         inside = coverage(model, queries, bumps(queries) + random.normal(0, 0.1, len(queries)))
         error = rmse(model(queries), bumps(queries))
-        found = f"{duration(seconds)}; noise {model.report.noise:.4f}; RMSE {error:.2g}; {inside:.1%} inside"
-        yield f"| {rows:,} points in {n}-D, noise 0.1 | | {found} | | |"
+        found = f"{duration(seconds)}; noise {model.report.noise:.4f}; RMSE {error:.2g}"
+        yield f"| {rows:,} points in {n}-D, noise 0.1 | | {found}; {inside:.1%} inside | | |"
 
 
 SCALING = """

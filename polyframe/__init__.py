@@ -2,9 +2,9 @@
 
 from polyframe.comparison import compare
 from polyframe.errors import BackendError, FactorisationError, InputError, PolyframeError
-from polyframe.fitting.cascade import fit_cascade
+from polyframe.fitting.cascades.fit import fit_cascade
 from polyframe.fitting.model import Model
-from polyframe.fitting.spline import fit_spline
+from polyframe.fitting.splines.fit import fit_spline
 from polyframe.operators.cascade import Cascade
 from polyframe.operators.domain import Domain
 from polyframe.operators.hausdorff import hausdorff

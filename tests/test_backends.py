@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 import polyframe as pf
+from polyframe.seam.choice import load, move
 from polyframe_numpy.threads import thread_count
 
 PLUGIN = """
@@ -170,3 +171,29 @@ def test_torchs_global_settings_do_not_matter(field, device):
         torch.set_default_dtype(torch.float32)
         torch.set_float32_matmul_precision("highest")
     assert_allclose(found.cpu(), expected.cpu(), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", GPUS)
+def test_gpu_work_follows_the_current_stream(field, name):
+    """The query is written late on a side stream, so work on any other would read zeros."""
+    import cupy
+
+    centres, values, X = field
+    package, stream = pf.Package(centres, values, backend=name), torch.cuda.Stream()
+    expected, late = package(X), torch.tensor(X, device="cuda")
+    query = torch.zeros_like(late)
+    shared = package.backend.xp.from_dlpack(query)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream), cupy.cuda.Stream.from_external(stream):
+        torch.cuda._sleep(10**8)
+        query.copy_(late)
+        found = package(shared)
+    stream.synchronize()
+    assert_allclose(package.backend.to_numpy(found), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(("source", "target"), [GPUS, GPUS[::-1]] if GPUS else [])
+def test_gpu_libraries_share_memory(source, target):
+    array = load(source).asarray(np.zeros(4))
+    move(array, load(source), load(target))[0] = 1
+    assert float(array[0]) == 1

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import polyframe as pf
-from polyframe.fitting.cascade import as_cascade
-from polyframe.fitting.trainer import gradients
+from polyframe.fitting.cascades.fit import as_cascade
+from polyframe.fitting.cascades.trainer import gradients
 from polyframe.seam.choice import host
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import RBFInterpolator
 
 import polyframe as pf
-from polyframe.fitting import spline
+from polyframe.fitting.splines import methods
 
 FIVE = np.array([[0, 0], [2, 0], [0, 2], [2, 2], [1, 0.5]]), np.array([0.0, 1, 2, 0, 3])
 
@@ -26,7 +26,7 @@ def rmse(model, X):
 @pytest.fixture
 def early(monkeypatch):
     """Switch to the methods for large data at a size that tests can afford."""
-    monkeypatch.setattr(spline, "_DENSE", 400)
+    monkeypatch.setattr(methods, "_DENSE", 400)
 
 
 def test_clean_data_is_interpolated_as_scipy_does(backend, field):
@@ -217,3 +217,31 @@ def test_dataframes_and_tensors(field):
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(pf.InputError, match=message):
         pf.fit_spline(*FIVE, **settings)
+
+
+def test_scales_that_differ_by_orders_of_magnitude(early, random):
+    X, queries = random.random((2, 3000, 2))
+    towns = pf.fit_spline(np.r_[X, X + 1e5], np.r_[truth(X), truth(X) + 5])
+    stray = pf.fit_spline(np.r_[X, [[1e6, 1e6]]], np.r_[truth(X), 0])
+    assert max(rmse(towns, queries), rmse(stray, queries)) < 1e-3
+    skewed = random.lognormal(0, 3, (6000, 2))
+    values = np.log1p(skewed).sum(axis=1)
+    assert_allclose(pf.fit_spline(skewed, values)(skewed), values, atol=1e-3)
+
+
+def test_a_stray_point_that_defeats_one_package_is_named(random):
+    X = random.random((300, 2))
+    with pytest.raises(pf.FactorisationError, match="stray coordinates"):
+        pf.fit_spline(np.r_[X, [[1e7, 1e7]]], np.r_[truth(X), 0])
+
+
+def test_stations_with_many_jittered_readings(random):
+    X = random.random((100, 2)).repeat(50, axis=0) + 1e-9 * random.normal(size=(5000, 2))
+    model = pf.fit_spline(X, truth(X) + random.normal(0, 0.1, 5000), smoothing=0)
+    assert len(model.operator.centres) == 100
+    assert model.report.noise == pytest.approx(0.1, rel=0.05)
+
+
+def test_a_patchwork_ignores_a_constant_column(early, random):
+    X = np.c_[random.random(900), np.full(900, 9.0), random.random(900)]
+    assert_allclose(pf.fit_spline(X, truth(X))(X), truth(X), atol=1e-9)

@@ -14,7 +14,7 @@ from polyframe_numpy.lanes import AHEAD, Size, apply_radial, contract, each, loa
 from polyframe_numpy.tracing import VECTOR_BYTES, Memory, Trace, Value, compiled
 
 TILE = 8192 // VECTOR_BYTES
-UNROLLED = 4
+UNROLLED = 8
 """Up to this many inputs or outputs get a kernel of their own."""
 
 
@@ -143,16 +143,15 @@ def kernel(
             if kind != "sum":
                 rows = trace.scalars(G) + (uses[1] * r + first) * m
                 load_rows(trace, item.by_output, rows, count, m)
-            width = {"sum": m, "gradient": n, "matrix": k}[kind]
-            out = trace.scalars(result) + (member * r + first) * width
+            out, row = trace.scalars(result), member * r + first
             if kind == "sum":
                 _sum(item, k, centres, weights, tail)
-                store_rows(trace, out, item.by_output, count, m, m)
+                store_rows(trace, out + row * m, item.by_output, count, m)
             elif kind == "gradient":
                 _gradient(item, k, centres, weights, tail)
-                store_rows(trace, out, item.by_input, count, n, n)
+                store_rows(trace, out + row * n, item.by_input, count, n)
             else:
-                _matrix(item, k, centres, weights, out, count)
+                _matrix(item, k, centres, weights, out + member * r * k + first, count)
 
     return compiled(source, dtype, lanes)
 
@@ -170,4 +169,10 @@ def _matrix(
             lambda p, t: item.by_output[t] * item.at(near, p * m + t),
             lambda p, value: item.tile.__setitem__(p, item.tile[p] * factor + value),
         )
-        store_rows(trace, out + first, item.tile, rows, count, k)
+        # The matrix is symmetric, so a vector of rows is stored as part of one row.
+        for p in trace.range(count):
+            row, lanes = out + (first + p) * k, trace.as_scalars(item.tile + p)
+            for _ in trace.range(rows // trace.lanes):
+                trace.as_vectors(row)[0] = item.tile[p]
+            for lane in trace.range(rows % trace.lanes):
+                row[lane] = lanes[lane]

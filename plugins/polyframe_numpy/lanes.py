@@ -30,13 +30,11 @@ def load_rows(trace: Trace, vectors: Memory, rows: Memory, count: Value, width: 
             scalars[lane + j * trace.lanes] = row[j]
 
 
-def store_rows(
-    trace: Trace, rows: Memory, vectors: Memory, count: Value, width: Size, stride: Size
-) -> None:
-    """Transpose `width` vectors into `count` rows, `stride` numbers apart."""
+def store_rows(trace: Trace, rows: Memory, vectors: Memory, count: Value, width: Size) -> None:
+    """Transpose `width` vectors into `count` rows."""
     scalars = trace.as_scalars(vectors)
     for lane in trace.range(count):
-        row = rows + lane * stride
+        row = rows + lane * width
         for j in each(trace, width):
             row[j] = scalars[lane + j * trace.lanes]
 
@@ -123,7 +121,7 @@ def _split(trace: Trace, m: Value) -> tuple[Value, Value]:
 def _offset(trace: Trace) -> Fraction:
     """What `_split` subtracts, as a ratio of small integers, the lower of which is `unit`."""
     info = np.finfo(trace.dtype)
-    offset = 2**info.nexp + info.maxexp - 1 - Fraction(math.log2(_ANCHOR))
+    offset: Fraction = 2**info.nexp + info.maxexp - 1 - Fraction(math.log2(_ANCHOR))
     return offset.limit_denominator(2 ** (info.nmant - info.nexp - 1))
 
 

@@ -17,7 +17,7 @@ _THREADED = 1200
 
 def _routine(name: str, arguments: int) -> Callable[..., None]:
     """One of SciPy's LAPACK routines, called by address so that it releases the GIL."""
-    capsule, any_object = cython_lapack.__pyx_capi__[name], ctypes.py_object
+    capsule, any_object = vars(cython_lapack)["__pyx_capi__"][name], ctypes.py_object
     label = ctypes.PYFUNCTYPE(ctypes.c_char_p, any_object)(("PyCapsule_GetName", ctypes.pythonapi))
     address = ctypes.PYFUNCTYPE(ctypes.c_void_p, any_object, ctypes.c_char_p)(
         ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -34,7 +34,7 @@ def _integer(value: int) -> Any:
 
 def _run(work: Callable[[int, int], None], items: int, size: int, nanoseconds: float) -> None:
     """Leave large matrices to BLAS's threads, share many small ones, and keep the rest serial."""
-    if size >= _THREADED or (size < 64 and items < 64):
+    if size >= _THREADED or (size < 128 and items < 8):
         work(0, items)
     elif items > 1 and items * nanoseconds > 2e6:
         share(work, items, items * nanoseconds)
@@ -45,7 +45,7 @@ def _run(work: Callable[[int, int], None], items: int, size: int, nanoseconds: f
 
 def cholesky(matrix: Array) -> Solver:
     """See `Backend.cholesky`."""
-    factors, k = np.require(matrix, np.float64, "CW"), matrix.shape[-1]
+    factors, k = np.require(matrix, np.float64, ["C", "W"]), matrix.shape[-1]
     size, stride = _integer(k), 8 * k * k
 
     def factorise(start: int, stop: int) -> None:

@@ -124,6 +124,10 @@ class Trace:
         """The vectors in an array, skipping up to one vector's bytes to align them."""
         return self._memory((self._data(array) | (VECTOR_BYTES - 1)) + 1, self._vector)
 
+    def as_vectors(self, memory: Memory) -> Memory:
+        """The same memory, a vector at a time."""
+        return Memory(self.builder, memory.node, self._vector)
+
     def as_scalars(self, memory: Memory) -> Memory:
         """The same memory, a number at a time."""
         return Memory(self.builder, memory.node, self._scalar)

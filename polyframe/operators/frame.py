@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from polyframe.operators.kernel import Kernel
 from polyframe.seam.arrays import Array, squared_norms
@@ -44,6 +45,10 @@ class Frame:
         return cls(origin, diameter, diameter * xp.ones_like(origin))
 
     def __call__(self, X: Array) -> Array:
+        if X.ndim > 2 and X.shape[-1] < 4:  # NumPy is slow to broadcast along so short an axis
+            xp, origin = array_namespace(X), self.origin
+            columns = [X[..., j] - origin[..., j] for j in range(X.shape[-1])]
+            return xp.stack(columns, axis=-1) / self.diameter
         return (X - self.origin) / self.units
 
     def radial(self, kernel: Kernel | None) -> Radial:

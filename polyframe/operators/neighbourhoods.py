@@ -62,7 +62,7 @@ class Balls:
         self._radii = xp.broadcast_to(radii, (rows, 1))
         self._search = backend.search(sample)
         # Ask at first for as many neighbours as most sample rows have; a crowded query asks again.
-        probes, count = sample[:: -(-rows // 64), :], min(rows, 1024)
+        probes, count = sample[:: -(-rows // 64), :], min(rows, 1024, 32 + 2**16 // sample.shape[1])
         sizes = xp.sort(xp.sum(xp.astype(self._gather(probes, count)[1] <= 1, xp.int64), axis=1))
         self._usual = int(sizes[sizes.shape[0] * 9 // 10]) + 2
 

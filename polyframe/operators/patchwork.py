@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polyframe.errors import FactorisationError
 from polyframe.operators.base import RandomFunction
 from polyframe.operators.cells import Cells
 from polyframe.operators.frame import Frame
@@ -62,11 +63,11 @@ class Patchwork(RandomFunction):
         kernel: Kernel,
         cells: Cells,
         patches: Patches,
+        track: Callable[[int], Iterable[int]],
         centres: Array,
         values: Array,
         smoothing: Array,
         amplitude: Array,
-        track: Callable[[int], Iterable[int]],
     ) -> None:
         self._backend, self._kernel, self._patches = backend, kernel, patches
         self._centres, self._smoothing, self._calibrated = centres, smoothing, amplitude
@@ -81,8 +82,12 @@ class Patchwork(RandomFunction):
         solved = [np.zeros((count, *shape)) for shape in shapes]
 
         def solve(leaves: Array) -> None:
-            system, members = self._system(leaves)
-            found = system.solve(gather(backend.xp, values, members))
+            try:
+                system, members = self._system(leaves)
+                found = system.solve(gather(backend.xp, values, members))
+            except FactorisationError:  # a large cell cannot resolve a tight cluster at its edge
+                system, members = self._system(leaves, floor=1e-10)
+                found = system.solve(gather(backend.xp, values, members))
             for store, array in zip(
                 solved, (*found, system.frame.origin, system.frame.diameter), strict=True
             ):
@@ -97,12 +102,15 @@ class Patchwork(RandomFunction):
         sizes = f"{self._members.shape[0]} patches, {self._inputs} -> {self._outputs}"
         return f"<Patchwork: {sizes}, on {self._backend}>"
 
-    def _system(self, leaves: Array) -> tuple[System, Array]:
+    def _system(self, leaves: Array, floor: float = 0.0) -> tuple[System, Array]:
+        """The patches' system and members. `floor` is further smoothing, at unit diameter."""
         backend, members = self._backend, self._backend.asarray(self._patches.stack(leaves))
         centres, smoothing = (
             gather(backend.xp, a, members) for a in (self._centres, self._smoothing)
         )
-        return System(backend, self._kernel, centres, smoothing), members
+        frame = Frame.around(backend, centres, self._kernel)
+        smoothing = smoothing + floor * frame.diameter**self._kernel.order
+        return System(backend, self._kernel, centres, smoothing, frame=frame), members
 
     def _forward(self, X: Array) -> Array:
         return self._blend(X, 0, self._local_splines, self._outputs)
@@ -207,10 +215,13 @@ def _blocks(xp: Namespace, rows: Array, leaves: Array, counts: Array) -> tuple[A
 
     Returns ``(s, r)`` rows, ``(s,)`` leaves, and which rows are not padding.
     """
-    count, device, ends = rows.shape[0], rows.device, xp.cumulative_sum(counts)
+    device, ends = rows.device, xp.cumulative_sum(counts)
     starts = ends - counts
-    usual = count // ends.shape[0]
-    size = 4 if usual < 8 else 16 if usual < 64 else 32 if usual < 256 else 128
+    # Padding is wasted work, and each block gathers its centres, which costs as much as 12 rows.
+    sizes = 2 ** xp.arange(2, 9, device=device)
+    size = int(
+        sizes[xp.argmin(xp.sum((counts[:, None] + sizes - 1) // sizes, axis=0) * (sizes + 12))]
+    )
     repeats = (counts + size - 1) // size
     before = xp.cumulative_sum(repeats) - repeats
     first = xp.repeat(starts - before * size, repeats)

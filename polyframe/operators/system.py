@@ -25,9 +25,9 @@ from polyframe.seam.sums import pairwise
 
 
 class System:
-    """The factorised system for ``(..., k, n)`` centres and ``(..., k, 1)`` smoothing, in float64.
+    """The factorised system for ``(..., k, n)`` centres and ``(..., k, 1)`` smoothing.
 
-    Arguments are in the caller's units, and Lambda and beta in those of the centres' `frame`.
+    Arguments are float64, in the caller's units. Lambda and beta are in those of `frame`.
     `single` says that the caller's coordinates were float32. `free` counts the polynomial terms that
     nothing penalises, as ``(..., 1, 1)``.
     """

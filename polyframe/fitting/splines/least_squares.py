@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from polyframe.fitting.points import Points
-from polyframe.fitting.smoothing import Trial, Validation
+from polyframe.fitting.splines.points import Points
+from polyframe.fitting.splines.smoothing import Trial, Validation
 from polyframe.operators.package import Package
 
 _BLOCK = 2048

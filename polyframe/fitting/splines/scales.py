@@ -1,10 +1,11 @@
 """Choosing what to divide each input by."""
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
-from polyframe.fitting.smoothing import Trial
+from polyframe.fitting.splines.smoothing import Trial
 from polyframe.seam.arrays import Array
 from polyframe.seam.radial import Radial
 
@@ -31,21 +32,18 @@ def choose_scales(rule: str, trial: Trial, spread: Array) -> Array:
     if rule == "spread":
         return by_spread
 
-    def unscaled() -> list[tuple[Array, float]]:
-        return [(np.ones(n), trial.best_smoothing()[1])]
+    def fixed() -> list[tuple[Array, float]]:
+        return [(s, _scaled(trial, s).best_smoothing()[1]) for s in (np.ones(n), by_spread)]
 
-    def scaled() -> list[tuple[Array, float]]:
-        smoothing, error = _scaled(trial, by_spread).best_smoothing()
-        if rule != "learned" and (k < 5 * varies.sum() or error < 1e-8):
-            return [(by_spread, error)]
-        factors, learned = _learn(_scaled(trial, by_spread), smoothing)
+    def learned() -> list[tuple[Array, float]]:
+        factors, error = _learn(_scaled(trial, by_spread))
         # Each parameter that is learned flatters the criterion.
-        optimism = np.exp(2 * varies.sum() / k)
-        return [(by_spread, error), (balanced(by_spread * factors), learned * optimism)]
+        return [(balanced(by_spread * factors), error * np.exp(2 * varies.sum() / k))]
 
     if rule == "learned":
-        return scaled()[-1][0]
-    [(chosen, least)], options = trial.backend.map(lambda job: job(), [unscaled, scaled])
+        return learned()[0][0]
+    jobs = [fixed, learned] if k >= 5 * varies.sum() else [fixed]
+    (chosen, least), *options = chain.from_iterable(trial.backend.map(lambda job: job(), jobs))
     for scales, error in options:
         if error < _GAIN * least - 1e-8:
             chosen, least = scales, error
@@ -56,7 +54,7 @@ def _scaled(trial: Trial, scales: Array) -> Trial:
     return replace(trial, points=replace(trial.points, X=trial.points.X / scales))
 
 
-def _learn(trial: Trial, smoothing: float) -> tuple[Array, float]:
+def _learn(trial: Trial) -> tuple[Array, float]:
     """Descend the leave-one-out error by the logarithms of the scales and the smoothing."""
     from scipy.optimize import minimize
 
@@ -83,7 +81,7 @@ def _learn(trial: Trial, smoothing: float) -> tuple[Array, float]:
         by_smoothing = smoothing * float(xp.sum(xp.linalg.diagonal(by_matrix) / weights[:, 0]))
         return np.log(total), np.r_[by_smoothing, backend.to_numpy(by_scale)] * 2 / total
 
-    start = np.r_[np.log(np.clip(smoothing / unit, 1e-6, 1)), np.zeros(centred.shape[1])]
+    start = np.r_[np.log(1e-4), np.zeros(centred.shape[1])]
     bounds = [(-20.0, 4.0), *[(-4.0, 4.0)] * centred.shape[1]]
     found = minimize(
         objective,

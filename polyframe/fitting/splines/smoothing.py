@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polyframe.fitting.points import Points
+from polyframe.fitting.splines.points import Points
 from polyframe.operators.kernel import Kernel
 from polyframe.operators.system import System
 from polyframe.seam.arrays import Array
@@ -98,9 +98,9 @@ class Trial:
             errors = np.sqrt(
                 backend.to_numpy(xp.sum(squared * factor, axis=(0, 1))) / weights.sum()
             )
-        else:  # in a sample of patches, squared errors would let a few outliers decide
-            total = xp.sum(root * xp.sqrt(squared * factor), axis=(0, 1))
-            errors = backend.to_numpy(total) / weights.sum()
+        else:
+            totals = backend.to_numpy(xp.sum(root * xp.sqrt(squared * factor), axis=1))
+            errors = _pooled(totals, weights.sum(axis=(1, 2)))
         best = 0 if errors[0] <= _INTERPOLATE * errors.min() + 1e-9 else int(errors.argmin())
         return float(grid[best]), float(errors[best])
 
@@ -134,3 +134,15 @@ class Trial:
             np.sum(weights * share**2 * squares, axis=0) / (share.sum() or 1),
             1 - float(share.mean()),
         )
+
+
+def _pooled(totals: Array, sizes: Array) -> Array:
+    """The mean absolute error at each smoothing, from ``(patches, smoothings)`` weighted sums.
+
+    Squared errors would let a few outliers in the sample decide. Nor may a few rough patches
+    decide for the rest: a smoothing that spoils the typical patch gets an infinite error.
+    """
+    typical = np.average(np.log(totals / sizes[:, None] + 1e-12), axis=0, weights=sizes)
+    return np.where(
+        typical < typical.min() + np.log(1.25), totals.sum(axis=0) / sizes.sum(), np.inf
+    )

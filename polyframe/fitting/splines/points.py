@@ -10,7 +10,7 @@ from polyframe.seam.choice import host
 
 _NEIGHBOURS = 32
 _TOO_STEEP, _TOO_CLOSE = 3e-4, 1e-7
-"""Shares of the distance to that many neighbours, under which two points count as one: if their
+"""Shares of the distance to most of that many neighbours, under which two points count as one: if their
 values span the range of those neighbours', and whatever their values."""
 
 
@@ -77,29 +77,36 @@ class Points:
         from scipy.sparse.csgraph import connected_components
 
         # Nearness is judged with every axis at equal spread, whatever its units or its importance.
-        X = (self.X - self.X[0]) / np.where(self.spread > 0, self.spread, 1)
-        search, count = host().search(X), min(_NEIGHBOURS + 1, len(self))
-        if count < 3:
+        X = (self.X - self.X[len(self) // 2]) / np.where(self.spread > 0, self.spread, 1)
+        search, links = host().search(X), [np.empty((2, 0), int)]
+        if len(self) < 3:
             return self
 
         def around(points: Array, count: int) -> tuple[Array, Array]:
-            near = search(points, count)
+            near = search(points, min(count + 1, len(X)))
             offsets = np.take(X, near, axis=0) - points[:, None]
             return near, np.sqrt(np.einsum("rcn,rcn->rc", offsets, offsets))
 
-        usual = np.median(around(X[:: -(-len(X) // 256)], count)[1][:, -1])
-        jitter, step, links = 1e-10, 2**16, []
-        for start in range(0, len(self), step):
-            gaps = around(X[start : start + step], 2)[1][:, 1]
-            rows = start + np.flatnonzero(gaps < max(_TOO_STEEP * usual, jitter))
-            near, distances = around(X[rows], count)
-            values = self.Y[near]
-            jumps = np.abs(values - self.Y[rows, None]) / (
-                np.ptp(values, axis=1, keepdims=True) + 1e-300
-            )
-            limit = distances[:, -1:] * np.maximum(_TOO_STEEP * jumps.max(axis=2), _TOO_CLOSE)
-            row, column = np.nonzero(distances < np.maximum(limit, jitter))
-            links.append([rows[row], near[row, column]])
+        def blocks(rows: Array, count: int) -> list[Array]:
+            return np.array_split(rows, 1 + len(rows) * count * X.shape[1] // 2**18)
+
+        usual = np.median(around(X[:: -(-len(X) // 256)], _NEIGHBOURS)[1][:, -1])
+        gaps = np.concatenate([around(block, 1)[1][:, 1] for block in blocks(X, 1)])
+        # A point that is repeated many times with a little jitter fills its own neighbourhood.
+        for count, gap in (
+            (_NEIGHBOURS, _TOO_STEEP * usual),
+            (16 * _NEIGHBOURS, min(_TOO_CLOSE / 10, 1e-4 / len(X))),
+        ):
+            for rows in blocks(np.flatnonzero(gaps < gap), count):
+                near, distances = around(X[rows], count)
+                values = self.Y[near]
+                jumps = np.abs(values - self.Y[rows, None]) / (
+                    np.ptp(values, axis=1, keepdims=True) + 1e-300
+                )
+                local = distances[:, 3 * near.shape[1] // 4, None]  # not the last, a stray perhaps
+                limit = local * np.maximum(_TOO_STEEP * jumps.max(axis=2), _TOO_CLOSE)
+                row, column = np.nonzero((distances < limit) & (near != rows[:, None]))
+                links.append(np.stack([rows[row], near[row, column]]))
         ends = np.concatenate(links, axis=1)
         if not ends.size:
             return self

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polyframe.fitting.points import Points
+from polyframe.fitting.splines.points import Points
 from polyframe.seam.arrays import Array
 
 _BITS = 30
@@ -21,10 +21,13 @@ class Curve:
     reach
         ``(N,)``, the side of the smallest dyadic cube that holds a point and the one before. The
         points whose reach exceeds h are a sample with one point in each occupied cube of side h.
+    resolution
+        The side of the smallest cubes, within which the order is arbitrary.
     """
 
     points: Points
     reach: Array
+    resolution: float
 
     @classmethod
     def through(cls, points: Points) -> "Curve":
@@ -47,7 +50,7 @@ class Curve:
         digits = np.take(digits, order, axis=0)
         differing = np.bitwise_or.reduce((digits[1:] ^ digits[:-1]).T)
         levels = np.r_[_BITS + 1, np.frexp(differing)[1]]
-        return cls(points[order], np.ldexp(step, levels))
+        return cls(points[order], np.ldexp(step, levels), step)
 
     def binned(self, smoothing: float, order: int) -> Points:
         """Average within the cubes in which the kernel varies less than the mean's noise.

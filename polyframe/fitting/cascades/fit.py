@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from polyframe.errors import InputError, PolyframeError
-from polyframe.fitting import preconditioned
+from polyframe.fitting.cascades import preconditioned
+from polyframe.fitting.cascades.trainer import Trainer
 from polyframe.fitting.model import Model, Report, Scaling, column_names
 from polyframe.fitting.progress import counting
-from polyframe.fitting.trainer import Trainer
 from polyframe.inputs import is_single, read, table, whole
 from polyframe.operators.cascade import Cascade
 from polyframe.operators.kernel import Kernel

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from polyframe.fitting import preconditioned
-from polyframe.fitting.preconditioned import State
+from polyframe.fitting.cascades import preconditioned
+from polyframe.fitting.cascades.preconditioned import State
 from polyframe.seam.arrays import Array
 from polyframe.seam.backend import Backend
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polyframe.fitting.curve import Curve
+from polyframe.fitting.splines.curve import Curve
 from polyframe.operators.cells import Cells
 from polyframe.operators.patchwork import Patches
 from polyframe.seam.arrays import Array
@@ -35,8 +35,10 @@ MOST_INPUTS = max(_BUDGETS)
 _NARROW, _WIDE = 0.15, 0.4
 """How far a bump reaches past its cell, in widths. Patches disagree more where there are gaps in
 the data, so only a cell that is filled evenly may have the cheaper, narrow bump."""
-_PAIRS, _WAVE = 2**15, 16
-"""Cells are divided in groups of about this many candidate points, and this many groups at once."""
+_FARTHEST = 200
+"""In widths. A point farther away would cost a patch more in rounding than it tells it."""
+_PAIRS, _WAVE = 2**15, 2**22
+"""Cells are divided in groups of about this many candidates, and threads hold about this many."""
 
 
 def divide(curve: Curve) -> tuple[Cells, Patches, Array]:
@@ -71,7 +73,9 @@ class _Division:
 
     def __init__(self, curve: Curve) -> None:
         X, n = curve.points.X, curve.points.X.shape[1]
-        self._reach, self._budget = curve.reach, _BUDGETS[n]
+        # Points that the curve cannot tell apart stand for nothing beyond themselves.
+        self._reach = np.where(curve.reach > curve.resolution, curve.reach, 1e-30 * curve.reach)
+        self._budget = _BUDGETS[n]
         self._columns, self._nodes = np.ascontiguousarray(X.T), 1
         self._branches: list[tuple[Array, ...]] = []
         self._leaves: list[tuple[Array, ...]] = []
@@ -82,7 +86,8 @@ class _Division:
         everything = np.array([len(X)]), np.arange(len(X))
         pending = [_Group(np.zeros(1, int), self._middle[None], self._width, *everything)]
         while pending:
-            pending, wave = pending[:-_WAVE], pending[-_WAVE:]
+            count = min(max(_WAVE // len(pending[-1].rows), 1), 16)
+            pending, wave = pending[:-count], pending[-count:]
             for leaves, rest in host().map(self._visit, wave):
                 self._leaves += leaves
                 pending += self._split(rest) if len(rest.nodes) else []
@@ -109,7 +114,8 @@ class _Division:
             chosen = done[cells]
             distance, covered = squared[chosen], np.where(wide[cells], far, near)[chosen]
             # The cell's own points come first, then covered ones, then by distance against reach.
-            keys = np.where(covered, -1.0 - (distance == 0), distance**0.75 / reach[chosen])
+            keys = np.where(covered, -1.0 - (beyond[chosen] < 1e-9), distance**0.75 / reach[chosen])
+            keys[beyond[chosen] > _FARTHEST] = np.inf
             margins = np.where(wide, _WIDE, _NARROW)[done]
             leaves.append(self._finish(group.only(done, chosen), keys, margins))
             kept &= ~chosen
@@ -158,7 +164,8 @@ class _Division:
             members[cells], inside[cells] = group.rows[best], keys[best] == -2
         widths = np.broadcast_to(group.width, group.middles.shape)
         boxes = group.middles, widths, margins[:, None] * widths
-        return group.nodes, *boxes, members, np.minimum(counts, size), inside
+        sizes = np.minimum(np.add.reduceat(keys < np.inf, group.starts), size)
+        return group.nodes, *boxes, members, sizes, inside
 
     def result(self) -> tuple[Cells, Patches, Array]:
         branches, left, right, axis, plane = map(np.concatenate, zip(*self._branches, strict=True))

@@ -1,0 +1,1 @@
+"""`fit_cascade` and its trainer."""

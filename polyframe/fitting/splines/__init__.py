@@ -1,0 +1,1 @@
+"""`fit_spline`: merging points, choosing scales and smoothing, and the methods for large data."""

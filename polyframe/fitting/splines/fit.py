@@ -1,0 +1,150 @@
+"""Fitting a spline to scattered data."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from polyframe.errors import FactorisationError, InputError
+from polyframe.fitting.model import Report, Scaling, SplineModel, column_names
+from polyframe.fitting.splines.methods import Fitter
+from polyframe.fitting.splines.points import Points
+from polyframe.fitting.splines.scales import RULES
+from polyframe.inputs import is_single, per_row, read, table
+from polyframe.operators.kernel import Kernel
+from polyframe.seam.arrays import Array
+from polyframe.seam.backend import Backend
+from polyframe.seam.choice import choose, host
+
+
+def fit_spline(
+    X: Any,
+    Y: Any,
+    *,
+    smoothing: float | str = "auto",
+    scale: Any = "auto",
+    kernel: Kernel | None = None,
+    weights: Any = None,
+    backend: str | Backend | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> SplineModel:
+    """Fit a smooth function to scattered points, with nothing to tune.
+
+    Parameters
+    ----------
+    X
+        ``(rows, n)`` places, or ``(rows,)`` for one input. Repeats are averaged.
+    Y
+        ``(rows, m)`` values, or ``(rows,)`` for one output, whose axis results then drop.
+    smoothing
+        A number, as for `Package`; 0 interpolates. "auto" minimises the leave-one-out error.
+    scale
+        What to divide each input by: ``(n,)`` numbers, "none", "spread" (its standard deviation)
+        or "learned". "auto" takes the simplest of those that is not clearly worse.
+    kernel
+        By default ``Kernel.classical(2)``, the thin-plate spline.
+    weights
+        ``(rows,)``. A row of weight 2 counts as two rows, and one of weight 0 is left out.
+    backend
+        A name such as ``"torch:cuda"``. By default, the library that holds the data.
+    seed
+        Fixes the samples on which settings are chosen for large data.
+    progress
+        Show a bar for long fits, if standard error is a terminal.
+
+    Examples
+    --------
+    >>> import numpy as np, polyframe as pf
+    >>> random = np.random.default_rng(0)
+    >>> X = random.random((500, 2))
+    >>> model = pf.fit_spline(X, np.sin(3 * X[:, 0]) + X[:, 1] + random.normal(0, 0.1, 500))
+    >>> model([[0.5, 0.3]]).round(1), round(model.report.noise, 2)
+    (array([1.3]), 0.1)
+    """
+    backend, kernel = choose(backend, X, Y), Kernel.classical() if kernel is None else kernel
+    if not isinstance(kernel, Kernel):
+        raise InputError(f"`kernel` is {kernel!r}; pass a Kernel, such as Kernel.classical(2)")
+    names, flat = column_names(X), read(Y, "Y")[0].ndim == 1
+    points, offset, single = _read_points(X, Y, weights)
+    scale = _read_scale(scale, points.X.shape[1])
+    fit = Fitter(backend, kernel, _read_smoothing(smoothing), np.random.default_rng(seed), progress)
+    with backend.scope():
+        if fit.has_centre_at_each(points):
+            points = points.without_near_repeats()
+        scales = fit.scales(points, scale) if isinstance(scale, str) else scale
+        points = replace(points, X=points.X / scales)
+        try:
+            operator, chosen, found = fit.spline(points)
+        except FactorisationError as error:
+            raise FactorisationError(
+                "no spline through these points can be computed accurately: some lie too close "
+                "together for how far others lie away. Check `X` for stray coordinates, or pass "
+                "more `smoothing`, or a `kernel` of lower order"
+            ) from error
+
+    # The scatter of repeated rows about their means is evidence of the noise too.
+    scatter = points.scatter + np.zeros_like(found.amplitude)
+    variance = (found.noise * len(points) + scatter) / (len(points) + points.absorbed)
+    noise, error = np.sqrt([variance, found.squared_error + scatter / points.weights.sum()])
+    report = Report(
+        smoothing=chosen,
+        scale=tuple(scales.tolist()),
+        noise=float(noise[0]) if flat else noise,
+        loo_error=float(error[0]) if flat else error,
+    )
+    before, after = (
+        Scaling(backend.asarray(shift[None]), backend.asarray(factor[None]))
+        for shift, factor in ((0 * scales, scales), (offset, np.ones_like(offset)))
+    )
+    return SplineModel(
+        operator,
+        amplitude=backend.asarray(found.amplitude[None]),
+        inputs=before,
+        outputs=after,
+        flat=flat,
+        single=single,
+        report=report,
+        feature_names=names,
+    )
+
+
+def _read_points(X: Any, Y: Any, weights: Any) -> tuple[Points, Array, bool]:
+    """The distinct points with centred values, the values' mean, and whether all was float32."""
+    X, Y = table(X, "X", host()), table(Y, "Y", host())
+    if len(X) != len(Y):
+        raise InputError(f"`X` has {len(X)} rows and `Y` {len(Y)}; they must agree")
+    weights, source = read(1.0 if weights is None else weights, "weights")
+    weights = per_row(source.detach(weights), "weights", len(X), host())
+    weights, single = np.broadcast_to(weights, (len(X), 1)), is_single(host(), X, Y)
+    if weights.min() < 0 or weights.max() == 0:
+        raise InputError("`weights` must not be negative, nor all zero")
+    points = Points(np.asarray(X, float), np.asarray(Y, float), weights)
+    points = points[np.flatnonzero(weights)].without_repeats()
+    offset = np.average(points.Y, axis=0, weights=points.weights[:, 0])
+    return replace(points, Y=points.Y - offset), offset, single
+
+
+def _read_smoothing(smoothing: Any) -> float | None:
+    if isinstance(smoothing, str):
+        if smoothing == "auto":
+            return None
+    elif (number := read(smoothing, "smoothing")[0]).ndim == 0 and 0 <= float(number) < math.inf:
+        return float(number)
+    raise InputError(
+        f"`smoothing` is {smoothing!r}; pass 'auto', or one number that is not negative"
+    )
+
+
+def _read_scale(scale: Any, inputs: int) -> str | Array:
+    if isinstance(scale, str | None):
+        if (scale or "none") not in RULES:
+            raise InputError(
+                f"`scale` is {scale!r}; pass {inputs} numbers or one of {', '.join(RULES)}"
+            )
+        return scale or "none"
+    scales = per_row(scale, "scale", inputs, host())[:, 0] * np.ones(inputs)
+    if scales.min() <= 0:
+        raise InputError("`scale` must be positive")
+    return scales

@@ -1,0 +1,137 @@
+"""One package, a patchwork or least squares: the ways to fit a spline to distinct points."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from polyframe.fitting.progress import counting
+from polyframe.fitting.splines.curve import Curve
+from polyframe.fitting.splines.least_squares import fit_on_centres
+from polyframe.fitting.splines.patches import MOST_INPUTS, divide
+from polyframe.fitting.splines.points import Points
+from polyframe.fitting.splines.scales import choose_scales
+from polyframe.fitting.splines.smoothing import Trial, Validation
+from polyframe.operators.base import RandomFunction
+from polyframe.operators.kernel import Kernel
+from polyframe.operators.package import Package
+from polyframe.operators.patchwork import Patches, Patchwork
+from polyframe.seam.arrays import Array
+from polyframe.seam.backend import Backend
+
+_DENSE = 3000
+"""Up to this many points get one package."""
+
+
+Fitted = tuple[RandomFunction, float, Validation]
+"""An operator, its smoothing, and how well it predicts."""
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """The settings of one call. A smoothing of None is to be chosen."""
+
+    backend: Backend
+    kernel: Kernel
+    smoothing: float | None
+    random: np.random.Generator
+    progress: bool
+
+    def scales(self, points: Points, rule: str) -> Array:
+        """Choose what to divide each input by, on a sample."""
+        sample = points.sample(min(150 * points.X.shape[1], 1000), self.random)
+        return choose_scales(rule, Trial(self.backend, self.kernel, sample), points.spread)
+
+    def has_centre_at_each(self, points: Points) -> bool:
+        """Whether the spline is centred on all the points, rather than fitted by least squares."""
+        return len(points) <= _DENSE or points.X.shape[1] <= MOST_INPUTS or self.smoothing == 0
+
+    def spline(self, points: Points) -> Fitted:
+        """Fit by the method that suits the number of points and of inputs."""
+        if len(points) > _DENSE and points.X.shape[1] <= MOST_INPUTS:
+            return self._patchwork(points)
+        if not self.has_centre_at_each(points):
+            size = int(np.clip(math.sqrt(2e12 / len(points)), 500, min(_DENSE, 0.9 * len(points))))
+            trial = Trial(self.backend, self.kernel, points.sample(size, self.random))
+            package, smoothing, found = fit_on_centres(trial, points, self.smoothing, self._track)
+            return package, smoothing, found
+        return self._package(points)
+
+    def _track(self, total: int) -> Iterable[int]:
+        return counting(total, "fitting", self.progress)
+
+    def _smoothing(self, trial: Trial) -> float:
+        return trial.best_smoothing()[0] if self.smoothing is None else self.smoothing
+
+    def _package(self, points: Points) -> Fitted:
+        trial = Trial(self.backend, self.kernel, points)
+        smoothing = self._smoothing(trial)
+        columns = (
+            self.random.choice(len(points), 500, replace=False) if len(points) > _DENSE else None
+        )
+        return self._solve(points, smoothing), smoothing, trial.validate(smoothing, columns)
+
+    def _solve(self, points: Points, smoothing: float) -> RandomFunction:
+        diagonal = smoothing / points.weights[:, 0]
+        return Package(
+            points.X, points.Y, kernel=self.kernel, smoothing=diagonal, backend=self.backend
+        )
+
+    def _patchwork(self, points: Points) -> Fitted:
+        """Noisy data wants more smoothing than a patch can span, so it is averaged in bins first.
+
+        The bins follow from the smoothing and the smoothing from the bins, until they agree.
+        """
+        fine, order, width = Curve.through(points), self.kernel.order, self.smoothing or 0.0
+        used = fine.binned(width, order)
+        for rounds_left in reversed(range(5)):
+            curve = fine if used is fine.points else Curve.through(used)
+            if dense := len(used) <= _DENSE // 2:
+                trial = Trial(self.backend, self.kernel, used)
+            else:
+                cells, patches, inside = divide(curve)
+                trial = self._sample(curve.points, patches, inside)
+            smoothing = self._smoothing(trial)
+            width = max(smoothing, width / 30)  # bins that are too coarse hide the noise
+            following = fine.binned(width, order)
+            if not rounds_left or 0.7 < len(following) / len(used) < 2:
+                break
+            used = following
+        found = trial.validate(smoothing)
+        if dense:
+            operator = self._solve(used, smoothing)
+        else:
+            parts = (
+                curve.points.X,
+                curve.points.Y,
+                smoothing / curve.points.weights,
+                found.amplitude[None],
+            )
+            arrays = map(self.backend.asarray, parts)
+            operator = Patchwork(self.backend, self.kernel, cells, patches, self._track, *arrays)
+        if len(used) < len(points):
+            found = self._on_rows(operator, points, found, found.freedom * len(used) / len(points))
+        return operator, smoothing, found
+
+    def _sample(self, points: Points, patches: Patches, inside: Array) -> Trial:
+        """Some of the patches, each judged on the points in its own cell."""
+        (occupied,) = np.nonzero(inside.any(axis=1))
+        occupied = occupied[
+            patches.sizes[occupied] == np.bincount(patches.sizes[occupied]).argmax()
+        ]
+        size = patches.sizes[occupied[0]]
+        count = min(len(occupied), int((6e6 if self.smoothing is None else 1.5e6) / size**2))
+        leaves = self.random.choice(occupied, count, replace=False)
+        return Trial(
+            self.backend, self.kernel, points[patches.stack(leaves)], inside[leaves, :size, None]
+        )
+
+    def _on_rows(
+        self, operator: RandomFunction, points: Points, found: Validation, freedom: float
+    ) -> Validation:
+        """Carry a validation on bins over to their rows, by generalised cross-validation."""
+        rows = points.sample(100_000, self.random)
+        squares = rows.weights * (operator(rows.X) - rows.Y) ** 2
+        error = squares.sum(axis=0) / rows.weights.sum() / (1 - freedom) ** 2
+        return Validation(error, found.amplitude, squares.mean(axis=0) / (1 - freedom), freedom)
