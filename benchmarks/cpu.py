@@ -5,6 +5,8 @@ import sys
 
 import numpy as np
 from scipy.interpolate import RBFInterpolator
+from sklearn.datasets import make_swiss_roll
+from sklearn.neighbors import LocalOutlierFactor
 from threadpoolctl import threadpool_limits
 
 import polyframe as pf
@@ -43,9 +45,7 @@ def other_shapes():
         (1000, 784, 10, 1000),
         (500, 2, 4000, 5000),
     ]:
-        yield against_scipy(
-            f"evaluate {n} → {m}, {k:,} centres, {r:,} queries", *problem(k, n, m, r)
-        )
+        yield against_scipy(f"evaluate {n} → {m}, {k:,} centres, {r:,} rows", *problem(k, n, m, r))
 
 
 def gradients():
@@ -66,6 +66,29 @@ def fit():
         C, Y, _ = problem(k, 2, 1, 0)
         ours = best(lambda: pf.Package(C, Y, kernel=KERNEL))
         yield row(f"fit {k:,} centres", "SciPy", ours, best(lambda: RBFInterpolator(C, Y)))
+
+
+def other_operations():
+    C, Y, X = problem(1000, 3, 2, 20_000)
+    package = pf.Package(C, Y, kernel=KERNEL)
+    for name in ("jacobian", "hessian", "std"):
+        ours = best(lambda: getattr(package, name)(X))
+        yield row(
+            f"`{name}` 3 → 2, 1,000 centres", "our evaluation", ours, best(lambda: package(X))
+        )
+
+    sample, X = (make_swiss_roll(100_000, random_state=seed)[0] for seed in (0, 1))
+    domain, peer = (
+        pf.Domain(sample, dim=2, radius=0.35),
+        LocalOutlierFactor(novelty=True, n_jobs=-1).fit(sample),
+    )
+    work = "`Domain.contains`, 100,000 on 100,000 in 3-D"
+    yield row(
+        work,
+        "`LocalOutlierFactor`",
+        best(lambda: domain.contains(X)),
+        best(lambda: peer.predict(X)),
+    )
 
 
 def torch_on_the_cpu():
@@ -96,4 +119,4 @@ def cold_start():
     )
 
 
-GROUPS = [evaluate, gradients, fit, other_shapes, torch_on_the_cpu, cold_start]
+GROUPS = [evaluate, gradients, fit, other_shapes, other_operations, torch_on_the_cpu, cold_start]

@@ -211,7 +211,7 @@ def _leibniz(a: list[Array], b: list[Array]) -> list[Array]:
 
 
 def _blocks(xp: Namespace, rows: Array, leaves: Array, counts: Array) -> tuple[Array, Array, Array]:
-    """Arrange what `Cells.cover` finds into s equal blocks of one leaf each, so that they run as one stack.
+    """Arrange what `Cells.cover` finds into s equal blocks of one leaf each, to run as one stack.
 
     Returns ``(s, r)`` rows, ``(s,)`` leaves, and which rows are not padding.
     """

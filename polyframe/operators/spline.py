@@ -70,22 +70,27 @@ class Spline:
         )
         slope, (k, n), m = self._expansion.radial.slope, centres.shape[-2:], weights.shape[-1]
         eye = xp.eye(n, dtype=X.dtype, device=backend.device)
+        isotropic = _without_tail(backend, slope, centres, weights)
+        columns, outputs = (
+            xp.stack(xp.unstack(a, axis=-1), axis=-2)[..., None, :, :] for a in (centres, weights)
+        )
 
         def block(X: Array) -> Array:
-            offsets = X[..., None, :] - centres[..., None, :, :]
-            squared = xp.sum(offsets**2, axis=-1)
-            level = slope(xp, squared) @ weights + 2 * tail[..., -1:, :]
+            offsets = X[..., None] - columns  # (..., r, n, k)
+            squared = xp.sum(offsets * offsets, axis=-2)
+            level = _tracked_sum(backend, isotropic, X) + 2 * tail[..., -1:, :]
             if slope.order <= 2:
                 at_centre = xp.any(squared == 0, axis=-1, keepdims=True)
                 level = xp.where(at_centre, xp.full_like(level, math.nan), level)
-            pulls = slope.slope(xp, squared)[..., None, :] * weights.mT[..., None, :, :]
-            H = (offsets.mT[..., None, :, :] * pulls[..., None, :]) @ offsets[..., None, :, :]
+            pulls = slope.slope(xp, squared)[..., None, :] * outputs
+            H = (offsets[..., None, :, :] * pulls[..., None, :]) @ offsets.mT[..., None, :, :]
             H = H + level[..., None, None] * eye
             if self._tail.is_curved:
                 H = H + self._tail.curved_hessian(X, self._beta)
             return xp.reshape(H, (*H.shape[:-3], m * n * n))
 
-        H = by_rows(xp, block, [X], backend.chunk // (members(X, centres, weights) * k * m * n))
+        step = backend.chunk // (members(X, centres, weights) * k * m * n)
+        H = by_rows(xp, block, [X], step, backend.map)
         return xp.reshape(H, (*H.shape[:-1], m, n, n))
 
     def _jacobian(self, X: Array, outputs: slice) -> Array:

@@ -28,8 +28,8 @@ class System:
     """The factorised system for ``(..., k, n)`` centres and ``(..., k, 1)`` smoothing.
 
     Arguments are float64, in the caller's units. Lambda and beta are in those of `frame`.
-    `single` says that the caller's coordinates were float32. `free` counts the polynomial terms that
-    nothing penalises, as ``(..., 1, 1)``.
+    `single` says that the caller's coordinates were float32. `free` counts the polynomial terms
+    that nothing penalises, as ``(..., 1, 1)``.
     """
 
     def __init__(

@@ -77,12 +77,12 @@ def fit_spline(
         points = replace(points, X=points.X / scales)
         try:
             operator, chosen, found = fit.spline(points)
-        except FactorisationError as error:
+        except FactorisationError as failure:
             raise FactorisationError(
                 "no spline through these points can be computed accurately: some lie too close "
                 "together for how far others lie away. Check `X` for stray coordinates, or pass "
                 "more `smoothing`, or a `kernel` of lower order"
-            ) from error
+            ) from failure
 
     # The scatter of repeated rows about their means is evidence of the noise too.
     scatter = points.scatter + np.zeros_like(found.amplitude)

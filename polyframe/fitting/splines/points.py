@@ -10,8 +10,8 @@ from polyframe.seam.choice import host
 
 _NEIGHBOURS = 32
 _TOO_STEEP, _TOO_CLOSE = 3e-4, 1e-7
-"""Shares of the distance to most of that many neighbours, under which two points count as one: if their
-values span the range of those neighbours', and whatever their values."""
+"""Shares of the distance within which most of those neighbours lie. Under the first, two points are
+merged if their values span the neighbours' range; under the second, whatever their values."""
 
 
 @dataclass(frozen=True, eq=False)
