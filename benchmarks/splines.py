@@ -111,7 +111,7 @@ SCALING = """
 import resource, sys, time, numpy as np, polyframe as pf
 X = np.random.default_rng(0).random((int(sys.argv[1]), 2))
 y, start = np.sin(60 * X[:, 0]) * np.cos(50 * X[:, 1]), time.perf_counter()
-pf.fit_spline(X, y, smoothing=0)
+pf.fit_spline(X, y)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-9)
 """
 
@@ -121,7 +121,7 @@ def scaling(_):
         map(float, subprocess.check_output([sys.executable, "-c", SCALING, str(rows)]).split())
         for rows in (10**6, 10**7)
     )
-    yield row(f"fit 1e7 points in 2-D, in {gigabytes:.1f} GB", "our fit of 1e6", large, small)
+    yield row(f"fit 1e7 points in 2-D, in {gigabytes:.2f} GB", "our fit of 1e6", large, small)
 
 
 GROUPS = [maps, three_dimensions, tables, noise, scaling]

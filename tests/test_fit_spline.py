@@ -245,3 +245,19 @@ def test_stations_with_many_jittered_readings(random):
 def test_a_patchwork_ignores_a_constant_column(early, random):
     X = np.c_[random.random(900), np.full(900, 9.0), random.random(900)]
     assert_allclose(pf.fit_spline(X, truth(X))(X), truth(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("rows", [30, 900])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_rounding_does_not_tilt_the_surface_beside_a_line(early, rows, dtype):
+    t = np.linspace(0, 50, rows)
+    line = (np.c_[0.6 * t, 0.8 * t] + np.array([4300, 6100])).astype(dtype)
+    beside = line[rows // 2] + np.array([[0.08, -0.06], [-0.08, 0.06]])
+    found = pf.fit_spline(line, np.sin(t / 10))(beside)
+    assert_allclose(found, np.sin(t[rows // 2] / 10), atol=0.02)
+
+
+def test_interpolating_too_many_points_in_many_dimensions_is_refused(random):
+    X = random.random((300_000, 20))
+    with pytest.raises(pf.InputError, match=r"GB free; leave `smoothing` at 'auto'"):
+        pf.fit_spline(X, X[:, 0], smoothing=0)

@@ -41,7 +41,7 @@ class System:
         single: bool = False,
         frame: Frame | None = None,
     ) -> None:
-        _refuse_if_too_large(backend, kernel, centres)
+        refuse_if_too_large(backend, kernel, centres, "use fit_spline, which needs far less")
         xp, n = backend.xp, centres.shape[-1]
         degree = None if kernel is None else kernel.degree
         self.frame = frame = frame or Frame.around(backend, centres, kernel)
@@ -179,7 +179,9 @@ class System:
         return xp.eye(size, dtype=xp.float64, device=self._backend.device)
 
 
-def _refuse_if_too_large(backend: Backend, kernel: Kernel | None, centres: Array) -> None:
+def refuse_if_too_large(
+    backend: Backend, kernel: Kernel | None, centres: Array, advice: str
+) -> None:
     """Raise before a system is built that would not fit in memory."""
     k, n = centres.shape[-2:]
     terms = tail_terms(n, None if kernel is None else kernel.degree)
@@ -188,5 +190,5 @@ def _refuse_if_too_large(backend: Backend, kernel: Kernel | None, centres: Array
         raise InputError(
             f"a Package on {k:,} centres with {terms:,} polynomial terms needs "
             f"{needed / 1e9:,.1f} GB for its system, and {backend} has {free / 1e9:,.1f} GB free; "
-            "use fit_spline, which switches to local patches or fewer centres"
+            f"{advice}"
         )

@@ -71,8 +71,7 @@ def fit_spline(
     scale = _read_scale(scale, points.X.shape[1])
     fit = Fitter(backend, kernel, _read_smoothing(smoothing), np.random.default_rng(seed), progress)
     with backend.scope():
-        if fit.has_centre_at_each(points):
-            points = points.without_near_repeats()
+        points = fit.distinct(points)
         scales = fit.scales(points, scale) if isinstance(scale, str) else scale
         points = replace(points, X=points.X / scales)
         try:
@@ -123,6 +122,8 @@ def _read_points(X: Any, Y: Any, weights: Any) -> tuple[Points, Array, bool]:
     points = Points(np.asarray(X, float), np.asarray(Y, float), weights)
     points = points[np.flatnonzero(weights)].without_repeats()
     offset = np.average(points.Y, axis=0, weights=points.weights[:, 0])
+    if X.dtype == np.float32:
+        points = points.flattened(float(np.finfo(np.float32).eps))
     return replace(points, Y=points.Y - offset), offset, single
 
 

@@ -1,7 +1,7 @@
 """One package, a patchwork or least squares: the ways to fit a spline to distinct points."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ from polyframe.operators.base import RandomFunction
 from polyframe.operators.kernel import Kernel
 from polyframe.operators.package import Package
 from polyframe.operators.patchwork import Patches, Patchwork
+from polyframe.operators.system import refuse_if_too_large
 from polyframe.seam.arrays import Array
 from polyframe.seam.backend import Backend
 
@@ -43,20 +44,29 @@ class Fitter:
         sample = points.sample(min(150 * points.X.shape[1], 1000), self.random)
         return choose_scales(rule, Trial(self.backend, self.kernel, sample), points.spread)
 
-    def has_centre_at_each(self, points: Points) -> bool:
-        """Whether the spline is centred on all the points, rather than fitted by least squares."""
-        return len(points) <= _DENSE or points.X.shape[1] <= MOST_INPUTS or self.smoothing == 0
+    def distinct(self, points: Points) -> Points:
+        """Merge near repeats, if the spline is to have a centre at each point."""
+        method = self._method(points)
+        if method == self._package:
+            advice = "leave `smoothing` at 'auto', which fits on fewer centres"
+            refuse_if_too_large(self.backend, self.kernel, points.X, advice)
+        return points if method == self._least_squares else points.without_near_repeats()
 
     def spline(self, points: Points) -> Fitted:
         """Fit by the method that suits the number of points and of inputs."""
-        if len(points) > _DENSE and points.X.shape[1] <= MOST_INPUTS:
-            return self._patchwork(points)
-        if not self.has_centre_at_each(points):
-            size = int(np.clip(math.sqrt(2e12 / len(points)), 500, min(_DENSE, 0.9 * len(points))))
-            trial = Trial(self.backend, self.kernel, points.sample(size, self.random))
-            package, smoothing, found = fit_on_centres(trial, points, self.smoothing, self._track)
-            return package, smoothing, found
-        return self._package(points)
+        return self._method(points)(points)
+
+    def _method(self, points: Points) -> Callable[[Points], Fitted]:
+        if len(points) <= _DENSE:
+            return self._package
+        if points.X.shape[1] <= MOST_INPUTS:
+            return self._patchwork
+        return self._package if self.smoothing == 0 else self._least_squares
+
+    def _least_squares(self, points: Points) -> Fitted:
+        size = int(np.clip(math.sqrt(2e12 / len(points)), 500, min(_DENSE, 0.9 * len(points))))
+        trial = Trial(self.backend, self.kernel, points.sample(size, self.random))
+        return fit_on_centres(trial, points, self.smoothing, self._track)
 
     def _track(self, total: int) -> Iterable[int]:
         return counting(total, "fitting", self.progress)

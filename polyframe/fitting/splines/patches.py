@@ -83,7 +83,7 @@ class _Division:
         # Cells grow with the distance from the data, so that extrapolation is smooth too.
         low, high = self._columns.min(axis=1), self._columns.max(axis=1)
         self._middle, self._width = (low + high) / 2, np.full(n, 4.001 * (high - low).max())
-        everything = np.array([len(X)]), np.arange(len(X))
+        everything = np.array([len(X)]), np.arange(len(X), dtype=np.int32)
         pending = [_Group(np.zeros(1, int), self._middle[None], self._width, *everything)]
         while pending:
             count = min(max(_WAVE // len(pending[-1].rows), 1), 16)

@@ -62,6 +62,20 @@ class Points:
         scatter = self.scatter + self.weights[:, 0] @ (self.Y - Y[group]) ** 2
         return Points(X, Y, weights, scatter, self.absorbed + len(self) - len(starts))
 
+    def flattened(self, rounding: float) -> "Points":
+        """Put the points exactly in any plane that they leave only by this relative rounding.
+
+        Otherwise the spline would tilt steeply across the plane, to fit what the rounding did.
+        """
+        middle, sizes = self.X.mean(axis=0), np.abs(self.X).max(axis=0)
+        sizes = np.where(sizes > 0, sizes, 1)
+        relative = (self.X - middle) / sizes
+        variances, axes = np.linalg.eigh(relative.T @ relative / len(self))
+        normals = axes[:, variances < (rounding / 2) ** 2]
+        if not normals.size:
+            return self
+        return replace(self, X=self.X - (relative @ normals) @ normals.T * sizes)
+
     def without_repeats(self) -> "Points":
         """Merge equal rows, and put the points in an order that the given one does not affect."""
         spans, mixers = np.ptp(self.X, axis=0), np.random.default_rng(0).random(self.X.shape[1]) + 1
