@@ -45,7 +45,9 @@ def other_shapes():
         (1000, 784, 10, 1000),
         (500, 2, 4000, 5000),
     ]:
-        yield against_scipy(f"evaluate {n} → {m}, {k:,} centres, {r:,} rows", *problem(k, n, m, r))
+        yield against_scipy(
+            f"evaluate {n} → {m}, {k:,} centres, {r:,} row{'s' * (r > 1)}", *problem(k, n, m, r)
+        )
 
 
 def gradients():
