@@ -59,6 +59,14 @@ def table(data: Any, name: str, backend: Backend) -> Array:
     return as_matrix(training(source.detach(array), name, backend))
 
 
+def examples(X: Any, Y: Any, backend: Backend) -> tuple[Array, Array]:
+    """Read the two tables of a fit, which have a row for each example."""
+    X, Y = table(X, "X", backend), table(Y, "Y", backend)
+    if X.shape[0] != Y.shape[0]:
+        raise InputError(f"`X` has {X.shape[0]} rows and `Y` {Y.shape[0]}; they must agree")
+    return X, Y
+
+
 def per_row(data: Any, name: str, rows: int, backend: Backend) -> Array:
     """Read one number, or one for each row, as a float64 column."""
     array, _ = read(data, name)

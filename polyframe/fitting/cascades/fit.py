@@ -12,7 +12,7 @@ from polyframe.fitting.cascades import preconditioned
 from polyframe.fitting.cascades.trainer import Trainer
 from polyframe.fitting.model import Model, Report, Scaling, column_names
 from polyframe.fitting.progress import counting
-from polyframe.inputs import is_single, read, table, whole
+from polyframe.inputs import examples, is_single, read, whole
 from polyframe.operators.cascade import Cascade
 from polyframe.operators.kernel import Kernel
 from polyframe.operators.package import Package
@@ -71,9 +71,7 @@ def fit_cascade(
         raise InputError(f"`dtype` is {dtype!r}; it must be 'float32' or 'float64'")
     kind, random = getattr(xp, np.dtype(dtype).name), np.random.default_rng(seed)
     with backend.scope():
-        X, Y = table(X, "X", backend), table(Y, "Y", backend)
-        if X.shape[0] != Y.shape[0]:
-            raise InputError(f"`X` has {X.shape[0]} rows and `Y` {Y.shape[0]}; they must agree")
+        X, Y = examples(X, Y, backend)
         # Inputs get a mean square norm of 1, the size of a layer's cross-polytope.
         inputs, outputs = _standardise(backend, X, X.shape[1]), _standardise(backend, Y, 1)
         start = _initial_values(random, [X.shape[1], *widths, Y.shape[1]])

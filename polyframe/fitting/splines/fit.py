@@ -11,7 +11,7 @@ from polyframe.fitting.model import Report, Scaling, SplineModel, column_names
 from polyframe.fitting.splines.methods import Fitter
 from polyframe.fitting.splines.points import Points
 from polyframe.fitting.splines.scales import RULES
-from polyframe.inputs import is_single, per_row, read, table
+from polyframe.inputs import examples, is_single, per_row, read
 from polyframe.operators.kernel import Kernel
 from polyframe.seam.arrays import Array
 from polyframe.seam.backend import Backend
@@ -111,9 +111,7 @@ def fit_spline(
 
 def _read_points(X: Any, Y: Any, weights: Any) -> tuple[Points, Array, bool]:
     """The distinct points with centred values, the values' mean, and whether all was float32."""
-    X, Y = table(X, "X", host()), table(Y, "Y", host())
-    if len(X) != len(Y):
-        raise InputError(f"`X` has {len(X)} rows and `Y` {len(Y)}; they must agree")
+    X, Y = examples(X, Y, host())
     weights, source = read(1.0 if weights is None else weights, "weights")
     weights = per_row(source.detach(weights), "weights", len(X), host())
     weights, single = np.broadcast_to(weights, (len(X), 1)), is_single(host(), X, Y)
