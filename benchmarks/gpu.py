@@ -12,8 +12,8 @@ import polyframe as pf
 from benchmarks import timing
 from benchmarks.cpu import KERNEL, problem
 from benchmarks.timing import row
-from polyframe.fitting.cascades.fit import _initial_values
-from polyframe.fitting.cascades.trainer import Trainer
+from polyframe.fitting.cascades.network import Network
+from polyframe.fitting.cascades.trainers import Preconditioned
 from polyframe.seam.choice import load
 from polyframe_torch.backend import TorchBackend
 
@@ -96,13 +96,22 @@ def fit():
 def training():
     """The peer is the same trainer, with the same updates, on Torch's generic eager operations."""
     random = np.random.default_rng(0)
-    data = random.normal(size=(8192, 28)) / 28**0.5, random.normal(size=(8192, 1)), np.array(1e-3)
-    start = _initial_values(random, [28, *[200] * 19, 1])
+    rows = np.c_[random.normal(size=(8192, 29)) / 28**0.5, np.ones(8192)][None]
 
     def step(backend, dtype):
-        trainer = Trainer(backend, [backend.asarray(v.astype(dtype)) for v in start])
-        batch = [backend.asarray(a.astype(dtype)) for a in data]
-        return best(lambda: [trainer.step(*batch) for _ in range(20)]) / 20
+        def place(array):
+            return backend.asarray(np.array(array, dtype))
+
+        network = Network(backend, 28, (0, 0), [*[200] * 19, 1])
+        trainer, start = Preconditioned(network, labelled=False), network.initial(random)
+        state = trainer.start([place(values[None]) for values in start], place([0]))
+        batch = place(rows), place(1e-3)
+
+        def steps():
+            for number in range(21, 41):
+                state[:] = trainer.step(state, *batch, number)
+
+        return best(steps) / 20
 
     for dtype in ("float32", "float64"):
         theirs = step(TorchBackend(torch.device("cuda:0")), dtype)

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 import warnings
 
 import numpy as np
@@ -14,19 +13,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import polyframe as pf
-from benchmarks.timing import best, duration, row
+from benchmarks.timing import best, duration, figures, load, once, row
 
 NEEDS_DATA = True
-
-
-def load(folder, name):
-    with np.load(folder / f"{name}.npz") as file:
-        return [file[key] for key in ("X_train", "y_train", "X_test", "y_test")]
-
-
-def once(function):
-    start = time.perf_counter()
-    return function(), time.perf_counter() - start
 
 
 def rmse(found, truth):
@@ -35,10 +24,6 @@ def rmse(found, truth):
 
 def coverage(model, X, y):
     return np.mean(np.abs(model(X) - y) < 1.96 * np.hypot(model.std(X), model.report.noise))
-
-
-def figures(work, peer, ours, theirs):
-    return f"| {work} | {peer} | {ours:.4g} | {theirs:.4g} | {theirs / ours:.3g} |"
 
 
 def ferreus(X, y):

@@ -1,7 +1,9 @@
-"""Timing, and the rows of the table."""
+"""Data sets, timing, and the rows of the table."""
 
 import time
 import timeit
+
+import numpy as np
 
 
 def best(function, seconds=1.0, repeats=3):
@@ -25,3 +27,20 @@ def duration(seconds):
 def row(work, peer, ours, theirs):
     """A row whose ratio is the peer's time over ours."""
     return f"| {work} | {peer} | {duration(ours)} | {duration(theirs)} | {theirs / ours:.3g} |"
+
+
+def figures(work, peer, ours, theirs):
+    """A row of errors."""
+    return f"| {work} | {peer} | {ours:.4g} | {theirs:.4g} | {theirs / ours:.3g} |"
+
+
+def once(function):
+    """The result of one call, and its time."""
+    start = time.perf_counter()
+    return function(), time.perf_counter() - start
+
+
+def load(folder, name):
+    """A data set's training and test rows."""
+    with np.load(folder / f"{name}.npz") as file:
+        return [file[key] for key in ("X_train", "y_train", "X_test", "y_test")]

@@ -1,8 +1,9 @@
 """The command line."""
 
+import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import groupby
 from pathlib import Path
 from typing import Annotated
 
@@ -48,26 +49,36 @@ def check(
     backend: Annotated[
         str | None, typer.Argument(help=f"{_BACKEND} By default, all that are available.")
     ] = None,
+    report: Annotated[
+        Path | None, typer.Option("--json", help="Also write every outcome to this file.")
+    ] = None,
 ) -> None:
     """Check backends against high-precision reference results; exit with 1 if any check fails."""
     from polyframe_conformance import run
 
     names = [backend] if backend else [d for status in choice.backends() for d in status.devices]
-    passed, failures = 0, []
-    for name in names:
+    with _brief_errors():
+        results = {name: run(name) for name in names}
+    table = Table("area", "dtype", "tolerance", *names, title="worst error, and checks passed")
+    for key in sorted({(o.area, o.dtype, o.tolerance) for o in results[names[0]]}):
+        groups = ([o for o in found if (o.area, o.dtype) == key[:2]] for found in results.values())
+        cells = (
+            f"{max(o.error for o in own):.1e} {sum(not o.failure for o in own)}/{len(own)}"
+            for own in groups
+        )
+        table.add_row(*key[:2], f"{key[2]:.0e}", *cells)
+    console.print(table)
+    outcomes = [(name, outcome) for name, found in results.items() for outcome in found]
+    failures = [f"{name}: {outcome}" for name, outcome in outcomes if outcome.failure]
+    print(*failures, f"{len(outcomes) - len(failures)} passed, {len(failures)} failed", sep="\n")
+    if report:
+        # JSON has no NaN or infinity.
+        rows = [
+            {"backend": name, **vars(o), "error": o.error if math.isfinite(o.error) else None}
+            for name, o in outcomes
+        ]
         with _brief_errors():
-            outcomes = sorted(run(name), key=lambda o: (o.area, o.dtype))
-        table = Table("area", "dtype", "passed", "worst error", "tolerance", title=name)
-        for key, group in groupby(outcomes, lambda o: (o.area, o.dtype)):
-            found = list(group)
-            worst, good = max(found, key=lambda o: o.error), sum(not o.failure for o in found)
-            table.add_row(
-                *key, f"{good}/{len(found)}", f"{worst.error:.1e}", f"{worst.tolerance:.0e}"
-            )
-            passed += good
-        console.print(table)
-        failures += [f"{name}: {outcome}" for outcome in outcomes if outcome.failure]
-    print(*failures, f"{passed} passed, {len(failures)} failed", sep="\n")
+            report.write_text(json.dumps(rows, indent=1), "utf-8")
     raise typer.Exit(bool(failures))
 
 

@@ -13,6 +13,8 @@ from polyframe.operators.domain import Domain
 from polyframe.seam.arrays import Array
 from polyframe.seam.choice import backends
 
+TOLERANCES = {"float64": 1e-9, "float32": 1e-4}
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -20,6 +22,8 @@ class Comparison:
 
     Attributes
     ----------
+    dtype, tolerance
+        Those of the answer, and the error that conformance allows in it.
     error
         Its largest difference from the answer of the operator's own backend, over that answer's
         largest size.
@@ -30,24 +34,44 @@ class Comparison:
     """
 
     backend: str
+    dtype: str
+    tolerance: float
     error: float = np.nan
     seconds: float = np.nan
     problem: str | None = None
 
+    @property
+    def passed(self) -> bool:
+        """Whether the error is within the tolerance."""
+        return self.error <= self.tolerance
 
-def compare(op: Function | Domain, X: Any) -> list[Comparison]:
+
+class Comparisons(list[Comparison]):
+    """A list that prints as a table."""
+
+    def __repr__(self) -> str:
+        lines = [f"{'backend':14}{'dtype':9}{'error':9}{'tolerance':11}{'seconds':10}verdict"]
+        for row in self:
+            figures = f"{row.error:<9.1e}{row.tolerance:<11.0e}{row.seconds:<10.2g}"
+            verdict = row.problem or ("passed" if row.passed else "FAILED")
+            lines.append(f"{row.backend:14}{row.dtype:9}{figures}{verdict}")
+        return "\n".join(lines)
+
+
+def compare(op: Function | Domain, X: Any) -> Comparisons:
     """Evaluate `op`, or score it if it is a `Domain`, on each available backend and device.
 
     Examples
     --------
     >>> import polyframe as pf
     >>> rows = pf.compare(pf.Package([0.0, 1.0, 3.0], [1.0, 3.0, 2.0]), [0.5, 2.0])
-    >>> [row.error < 1e-12 for row in rows if row.backend == "torch:cpu"]
+    >>> [row.passed for row in rows if row.backend == "torch:cpu"]
     [True]
     """
     if not isinstance(op, Function | Domain):
         raise InputError(f"`op` is {op!r}; pass a Package, Cascade, Domain or Model")
-    expected, rows = _answer(op, X), []
+    expected, rows = _answer(op, X), Comparisons()
+    precision = expected.dtype.name, TOLERANCES[expected.dtype.name]
     scale = np.max(np.abs(expected), initial=0, where=np.isfinite(expected)) or 1.0
     for device in (device for status in backends() for device in status.devices):
         try:
@@ -57,11 +81,11 @@ def compare(op: Function | Domain, X: Any) -> list[Comparison]:
             found = _answer(moved, X)
             seconds = time.perf_counter() - start
         except Exception as error:  # one backend's fault is a finding, not the end of the table
-            rows.append(Comparison(device, problem=f"{type(error).__name__}: {error}"))
+            rows.append(Comparison(device, *precision, problem=f"{type(error).__name__}: {error}"))
             continue
         both_nan = np.isnan(found) & np.isnan(expected)
         difference = np.max(np.abs(found - expected), initial=0, where=~both_nan)
-        rows.append(Comparison(device, float(difference / scale), seconds))
+        rows.append(Comparison(device, *precision, float(difference / scale), seconds))
     return rows
 
 

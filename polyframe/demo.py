@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
 import polyframe as pf
+from polyframe import plot
 from polyframe.seam.arrays import Array
 
 
@@ -46,13 +47,11 @@ def _terrain(axes: Axes, random: np.random.Generator) -> str:
 
 
 def _cascade(axes: Axes, random: np.random.Generator) -> str:
-    """scikit-learn's 8 x 8 handwritten digits, with one output for each class."""
+    """scikit-learn's 8 x 8 handwritten digits."""
     images, labels = load_digits(return_X_y=True)
     known, held_out = np.split(random.permutation(len(labels)), [1400])
-    model = pf.fit_cascade(images[known], np.eye(10)[labels[known]])
-    history = model.report.history
-    axes.semilogy(range(1, len(history) + 1), history)
-    axes.set(title="Cascade: learning digits", xlabel="epoch", ylabel="squared error / variance")
+    model = pf.fit_cascade(images[known], labels[known], loss="cross-entropy", epochs=40, members=2)
+    plot.history(model, ax=axes).set(title="Cascade: learning digits")
     wrong = np.mean(model(images[held_out]).argmax(axis=1) != labels[held_out])
     return f"Cascade: hold-out error {wrong:.1%} on handwritten digits"
 
@@ -63,7 +62,7 @@ def _domain(axes: Axes, random: np.random.Generator) -> str:
     north, east = np.indices(heights.shape)
     ground = np.stack([74 * east, 93 * north, heights], axis=-1).reshape(-1, 3)  # metres
     sample, held_out = np.split(random.permutation(ground), [36_000])
-    domain = pf.Domain(sample, dim=2, radius=250)
+    domain = pf.fit_domain(sample)
     lifted = held_out + np.outer(random.choice([-200, 200], len(held_out)), [0, 0, 1])
     on, off = (domain.contains(points).mean() for points in (held_out, lifted))
 

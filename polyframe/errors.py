@@ -15,3 +15,7 @@ class FactorisationError(InputError):
 
 class BackendError(PolyframeError):
     """A backend that was asked for cannot run here."""
+
+
+class FileError(InputError):
+    """A file is damaged, foreign, or from a later release."""

@@ -1,6 +1,7 @@
 """Reading data as people hold it, once, at the public edge."""
 
 import operator
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
@@ -40,15 +41,20 @@ def training(data: Any, name: str, backend: Backend) -> Array:
     array = move(array, source, backend)
     array = xp.astype(array, array.dtype, copy=True)
     if not np.isfinite(backend.largest(xp.abs(array))):
-        cells = backend.to_numpy(backend.detach(array))
-        index = tuple(int(i) for i in np.argwhere(~np.isfinite(cells))[0])
-        where = f"row {index[0]}" if len(index) == 1 else f"row {index[-2]}, column {index[-1]}"
-        member = f" of stack member {index[:-2]}" if len(index) > 2 else ""
-        raise InputError(
-            f"`{name}` has {cells[index]} in {where}{member}; drop or fill cells that are "
-            "missing or infinite"
-        )
+        raise not_finite(backend.to_numpy(backend.detach(array)), name)
     return array
+
+
+def not_finite(cells: Array, name: str, rows: Array = None) -> InputError:
+    """Name the first bad cell of a host array, whose rows may have other numbers."""
+    index = tuple(int(i) for i in np.argwhere(~np.isfinite(cells))[0])
+    row = index[max(len(index) - 2, 0)]
+    column = f", column {index[-1]}" if len(index) > 1 else ""
+    member = f" of stack member {index[:-2]}" if len(index) > 2 else ""
+    return InputError(
+        f"`{name}` has {cells[index]} in row {row if rows is None else rows[row]}{column}{member}; "
+        "drop or fill cells that are missing or infinite"
+    )
 
 
 def table(data: Any, name: str, backend: Backend) -> Array:
@@ -62,9 +68,53 @@ def table(data: Any, name: str, backend: Backend) -> Array:
 def examples(X: Any, Y: Any, backend: Backend) -> tuple[Array, Array]:
     """Read the two tables of a fit, which have a row for each example."""
     X, Y = table(X, "X", backend), table(Y, "Y", backend)
-    if X.shape[0] != Y.shape[0]:
-        raise InputError(f"`X` has {X.shape[0]} rows and `Y` {Y.shape[0]}; they must agree")
+    same_rows(X, Y, "X", "Y")
     return X, Y
+
+
+def same_rows(X: Array, Y: Array, *names: str) -> None:
+    """Check that two tables have equally many rows."""
+    if X.shape[0] != Y.shape[0]:
+        sizes = f"`{names[0]}` has {X.shape[0]} rows and `{names[1]}` {Y.shape[0]}"
+        raise InputError(f"{sizes}; they must agree")
+
+
+def row_weights(data: Any, rows: int) -> Array:
+    """Read the weights of a fit, as a ``(rows, 1)`` host array."""
+    weights, source = read(1.0 if data is None else data, "weights")
+    weights = per_row(source.detach(weights), "weights", rows, host())
+    if weights.min() < 0 or weights.max() == 0:
+        raise InputError("`weights` must not be negative, nor all zero")
+    return np.broadcast_to(weights, (rows, 1))
+
+
+def read_scale(scale: Any, inputs: int, rules: Collection[str]) -> str | Array:
+    """Read the name of a rule, or ``(inputs,)`` positive divisors on the host."""
+    if isinstance(scale, str | None):
+        if (scale or "none") not in rules:
+            raise InputError(
+                f"`scale` is {scale!r}; pass {inputs} numbers or one of {', '.join(rules)}"
+            )
+        return scale or "none"
+    scales = per_row(scale, "scale", inputs, host())[:, 0] * np.ones(inputs)
+    if scales.min() <= 0:
+        raise InputError("`scale` must be positive")
+    return scales
+
+
+def column_names(data: Any) -> tuple[Hashable, ...] | None:
+    """The columns of a DataFrame, or None for anything else."""
+    return tuple(data.columns) if hasattr(data, "columns") else None
+
+
+def by_name(X: Any, names: tuple[Hashable, ...] | None) -> Any:
+    """Pick the named columns of a DataFrame. Anything else is taken as it is."""
+    given = column_names(X)
+    if names is None or given is None or given == names:
+        return X
+    if unmatched := [name for name in names if given.count(name) != 1]:
+        raise InputError(f"`X` needs exactly one column for each of {unmatched}")
+    return X[list(names)]
 
 
 def per_row(data: Any, name: str, rows: int, backend: Backend) -> Array:
@@ -112,6 +162,13 @@ def whole(value: Any, name: str, least: int, most: int | None = None) -> int:
         return operator.index(value)
     allowed = f"at least {least}" if most is None else f"from {least} to {most}"
     raise InputError(f"`{name}` is {value!r}; it must be an integer, {allowed}")
+
+
+def one_of(value: Any, name: str, allowed: Collection[str]) -> str:
+    """Check a setting that is a name."""
+    if isinstance(value, str) and value in allowed:
+        return value
+    raise InputError(f"`{name}` is {value!r}; it must be one of {', '.join(map(repr, allowed))}")
 
 
 def _as_numpy(data: Any, name: str) -> Array:

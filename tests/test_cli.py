@@ -1,5 +1,6 @@
 """The command line."""
 
+import json
 import re
 
 from typer.testing import CliRunner
@@ -25,10 +26,12 @@ def test_backends_are_listed():
     assert re.search(r"^torch +torch:cpu", invoke("backends").output, re.MULTILINE)
 
 
-def test_check_exits_with_the_verdict(monkeypatch):
+def test_check_exits_with_the_verdict(monkeypatch, tmp_path):
     assert invoke("check", "numpy").exit_code == 0
     monkeypatch.setattr(NumpyBackend, "cholesky", NumpyBackend.pivoted)
-    result = invoke("check", "numpy")
+    result = invoke("check", "numpy", "--json", str(tmp_path / "report"))
+    rows = json.loads((tmp_path / "report").read_text())
+    assert "failed factorisation" in [row["name"] for row in rows if row["failure"]]
     assert result.exit_code == 1
     assert "should raise FactorisationError" in result.output
 

@@ -22,6 +22,7 @@ def checks() -> Iterator[Check]:
         yield Check("kernel matrix", name, partial(_matrix, case), DOUBLE)
     for name, case in references("layer").items():
         yield Check("cascade layer", name, partial(_layer, case))
+    yield Check("cascade layer", "profiles", _profiles)
     for name, case in references("domain").items():
         yield Check("neighbours", name, partial(_search, case), DOUBLE)
     for method in ("cholesky", "pivoted"):
@@ -80,6 +81,27 @@ def _layer(case: Reference, probe: Probe) -> None:
     probe.expect("polytope_basis", probe.backend.polytope_basis(X), case["f"][rows])
     gradient = np.einsum("srm,srmn->srn", G, case["jacobian"][rows])
     probe.expect("polytope_gradient", probe.backend.polytope_gradient(X, probe.put(G)), gradient)
+
+    # The whole layer, with a stack of values that shares X, against the general package.
+    for m in (1, 19):
+        values, X = cotangent(np.empty((2, G.shape[-1], m))), probe.put(case["X"][rows[0]])
+        H, jacobian = case["f"][rows[0]], case["jacobian"][rows[0]]
+        Y, pull_back = probe.backend.polytope_layer(X, probe.put(values))
+        probe.expect("polytope_layer", Y, H @ values)
+        by_input, by_values = pull_back(probe.put(by_output := cotangent(H @ values)))
+        gradient = np.einsum("srk,rkn->srn", by_output @ values.mT, jacobian)
+        probe.expect("its gradient by X", by_input, gradient)
+        probe.expect("its gradient by the values", by_values, H.T @ by_output)
+
+
+def _profiles(probe: Probe) -> None:
+    heights, places = cotangent(np.empty((3, 2, 4, 9))), 4 + 4 * cotangent(np.empty((3, 4, 50)))
+    hats = np.maximum(1 - np.abs(places[..., None] - np.arange(9)), 0)
+    knots = probe.backend.asarray(places.astype(int))
+    found, pull_back = probe.backend.interpolate(probe.put(heights), knots, probe.put(places % 1))
+    probe.expect("interpolate", found, expected := np.einsum("scpk,sprk->scpr", heights, hats))
+    G = cotangent(expected)
+    probe.expect("its gradient", pull_back(probe.put(G)), np.einsum("scpr,sprk->scpk", G, hats))
 
 
 def _search(case: Reference, probe: Probe) -> None:

@@ -24,11 +24,6 @@ def checks() -> Iterator[Check]:
     yield Check("Package", "to and from NumPy", partial(_moves, packages["order 2"]))
     for name, case in references("cascade").items():
         yield Check("Cascade", name, partial(_cascade, case))
-    yield Check("Cascade", "training", _training)
-    for name, case in references("fit").items():
-        yield Check("fit_spline", name, partial(_spline, case))
-    yield Check("fit_spline", "patchwork", _patchwork)
-    yield Check("fit_spline", "chosen settings", _chosen_settings, ("float64",))
     for name, case in references("domain").items():
         yield Check("Domain", name, partial(_domain, case))
 
@@ -43,7 +38,8 @@ def _make(probe: Probe, case: Reference, **changed: Array) -> pf.Package:
     return pf.Package(centres, values, kernel=kernel, smoothing=smoothing, backend=probe.backend)
 
 
-def _function(probe: Probe, op: Function, case: Reference, span: float) -> None:
+def expect_function(probe: Probe, op: Function, case: Reference, span: float) -> None:
+    """Check the values and first derivatives at the case's X."""
     X, G = probe.put(case["X"]), cotangent(case["f"])
     probe.expect("op(X)", op(X), case["f"], span)
     probe.expect("op.jacobian(X)", op.jacobian(X), case["jacobian"])
@@ -54,7 +50,7 @@ def _function(probe: Probe, op: Function, case: Reference, span: float) -> None:
 
 def _package(case: Reference, probe: Probe) -> None:
     package, span = _make(probe, case), float(np.ptp(case["values"]))
-    _function(probe, package, case, span)
+    expect_function(probe, package, case, span)
     flipped = package.with_values(probe.put(-case["values"][:, ::-1]))
     probe.expect("with_values", flipped(probe.put(case["X"])), -case["f"][:, ::-1], span)
     probe.expect("hessian", package.hessian(probe.put(case["X"][:2])), case["hessian"])
@@ -73,7 +69,7 @@ def _stacks(case: Reference, probe: Probe) -> None:
         "f": signs * case["f"] * np.ones_like(units),
         "jacobian": signs[..., None] * case["jacobian"] / units[..., None],
     }
-    _function(probe, package, expected, float(np.ptp(case["values"])))
+    expect_function(probe, package, expected, float(np.ptp(case["values"])))
 
 
 def _repeats(case: Reference, probe: Probe) -> None:
@@ -100,53 +96,7 @@ def _moves(case: Reference, probe: Probe) -> None:
 def _cascade(case: Reference, probe: Probe) -> None:
     layers = [(probe.put(case[f"centres {i}"]), probe.put(case[f"values {i}"])) for i in range(3)]
     packages = [pf.Package(*layer, kernel=pf.Kernel(), backend=probe.backend) for layer in layers]
-    _function(probe, pf.Cascade(packages), case, float(np.ptp(case["values 2"])))
-
-
-def _training(probe: Probe) -> None:
-    X = np.random.default_rng(0).uniform(-1, 1, (600, 3))
-    y = np.sin(2 * X[:, 0]) * X[:, 1] + X[:, 2]
-    data = probe.put(X[:512]), probe.put(y[:512])
-    model = pf.fit_cascade(
-        *data, widths=[8, 8], epochs=16, dtype=probe.dtype, backend=probe.backend, progress=False
-    )
-    error = np.std(probe.get("model(X)", model(probe.put(X[512:]))) - y[512:]) / np.std(y)
-    require(error < 0.1, f"a trained cascade errs by {error:.2f} of the spread; 0.1 is allowed")
-
-
-def _spline(case: Reference, probe: Probe) -> None:
-    X, Y, weights = (probe.put(case[key]) for key in ("centres", "values", "weights"))
-    smoothing = float(case["smoothing"])
-    model = pf.fit_spline(
-        X, Y, smoothing=smoothing, scale="none", weights=weights, backend=probe.backend
-    )
-    _function(probe, model, case, float(np.ptp(case["values"])))
-    probe.compare("loo_error", np.asarray(model.report.loo_error), case["loo"])
-
-
-def _patchwork(probe: Probe) -> None:
-    """Every patch with a quadratic tail reproduces a quadratic, so the blend does too."""
-    points = np.random.default_rng(0).integers(0, 512, (3300, 2)) / 512
-    form, X = np.array([[1.0, 0.5], [0.5, -2.0]]), points[3200:]
-    values, kernel = np.sum(points @ form * points, axis=1), pf.Kernel.classical(3, degree=2)
-    data = probe.put(points[:3200]), probe.put(values[:3200])
-    model = pf.fit_spline(
-        *data, smoothing=0, scale="none", kernel=kernel, backend=probe.backend, progress=False
-    )
-    require(isinstance(model.operator, pf.Patchwork), f"3,200 points gave {model.operator}")
-    _function(probe, model, {"X": X, "f": values[3200:], "jacobian": 2 * X @ form}, 3.0)
-    probe.expect("hessian", model.hessian(probe.put(X)), np.tile(2 * form, (len(X), 1, 1)))
-    probe.expect("std", model.std(probe.put(X)), np.zeros(len(X)), 3.0)
-
-
-def _chosen_settings(probe: Probe) -> None:
-    random = np.random.default_rng(0)
-    X = random.random((400, 3))
-    y = np.sin(8 * X[:, 0]) + X[:, 1] ** 2 + random.normal(0, 0.02, 400)
-    report = pf.fit_spline(probe.put(X), probe.put(y), backend=probe.backend).report
-    noise, scales = np.asarray(report.noise), np.asarray(report.scale)
-    require(0.016 < noise < 0.024, f"a noise of 0.02 was estimated as {noise}")
-    require(scales[0] < scales[1] < scales[2], f"inputs of falling importance got scales {scales}")
+    expect_function(probe, pf.Cascade(packages), case, float(np.ptp(case["values 2"])))
 
 
 def _domain(case: Reference, probe: Probe) -> None:

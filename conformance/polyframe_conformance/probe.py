@@ -8,6 +8,7 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from polyframe import Backend
+from polyframe.comparison import TOLERANCES
 from polyframe.seam.arrays import Array
 
 
@@ -22,7 +23,7 @@ class Probe:
 
     def __init__(self, backend: Backend, dtype: str) -> None:
         self.backend, self.dtype = backend, dtype
-        self.tolerance = 1e-9 if dtype == "float64" else 1e-4
+        self.tolerance = TOLERANCES[dtype]
         self.worst = 0.0, self.tolerance
         self._given: list[tuple[Array, Array]] = []
 

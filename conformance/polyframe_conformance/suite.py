@@ -5,7 +5,7 @@ from functools import cache
 
 from polyframe import Backend, PolyframeError
 from polyframe.seam.choice import load
-from polyframe_conformance import operations, operators
+from polyframe_conformance import fits, operations, operators
 from polyframe_conformance.probe import Check, Probe
 
 
@@ -31,7 +31,7 @@ class Outcome:
 @cache
 def cases() -> list[tuple[Check, str]]:
     """Every check, with each of its dtypes."""
-    found = (*operations.checks(), *operators.checks())
+    found = (*operations.checks(), *operators.checks(), *fits.checks())
     return [(check, dtype) for check in found for dtype in check.dtypes]
 
 

@@ -8,13 +8,15 @@ import numpy as np
 from polyframe import Backend
 from polyframe.seam.arrays import Array
 from polyframe.seam.neighbours import Search
+from polyframe.seam.polytope import PullBack
+from polyframe.seam.profiles import look_up
 from polyframe.seam.radial import Radial
 from polyframe.seam.solvers import Solver
 from polyframe.seam.sums import Expansion
 from polyframe_numpy.threads import each, serial_blas, thread_count
 
-_TREE_INPUTS = 12
-"""Past this many coordinates a tree prunes too little to beat matrix products."""
+_ROTATED = 16
+"""Up to this size, many eigenproblems are solved faster by rotations than by LAPACK."""
 
 
 def _fused(kind: str, expansion: Expansion) -> Callable[..., Array]:
@@ -32,14 +34,24 @@ class NumpyBackend(Backend):
     def to_numpy(self, array: Array) -> Array:
         return array
 
+    @property
+    def workers(self) -> int:
+        return thread_count()
+
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
         return each(function, items)
 
     def eigh(self, matrices: Array) -> tuple[Array, Array]:
+        if matrices.shape[-1] <= _ROTATED and matrices.dtype == np.float64:
+            from polyframe_numpy.jacobi import eigh
+
+            return eigh(matrices)
         values, vectors = zip(*self._in_parts(np.linalg.eigh, matrices), strict=True)
         return np.concatenate(values), np.concatenate(vectors)
 
     def eigvalsh(self, matrices: Array) -> Array:
+        if matrices.shape[-1] <= _ROTATED // 2:
+            return self.eigh(matrices)[0]
         return np.concatenate(self._in_parts(np.linalg.eigvalsh, matrices))
 
     def _in_parts(self, function: Callable[[Array], Any], matrices: Array) -> list[Any]:
@@ -71,6 +83,24 @@ class NumpyBackend(Backend):
         np.einsum("...ii->...i", matrix)[...] += diagonal[..., 0]
         return matrix
 
+    def polytope_layer(self, X: Array, values: Array) -> tuple[Array, PullBack]:
+        from polyframe_numpy.layers import layer
+
+        return layer(X, values)
+
+    def interpolate(
+        self, heights: Array, knots: Array, shares: Array
+    ) -> tuple[Array, Callable[[Array], Array]]:
+        (low, rise, places), shares = look_up(np, heights, knots), shares[:, None]
+
+        def pull_back(G: Array) -> Array:
+            upper = G * shares
+            sums = np.bincount(places.ravel(), (G - upper).ravel(), heights.size)
+            sums[1:] += np.bincount(places.ravel(), upper.ravel(), heights.size - 1)
+            return sums.astype(G.dtype).reshape(heights.shape)
+
+        return low + rise * shares, pull_back
+
     def cholesky(self, matrix: Array) -> Solver:
         from polyframe_numpy.solvers import cholesky
 
@@ -82,17 +112,13 @@ class NumpyBackend(Backend):
         return pivoted(matrix)
 
     def search(self, sample: Array) -> Search:
-        if sample.shape[1] > _TREE_INPUTS:
-            return super().search(sample)
-        from scipy.spatial import KDTree
+        from polyframe_numpy import trees
 
-        tree = KDTree(sample, leafsize=16, balanced_tree=False)
-
-        def nearest(X: Array, count: int) -> Array:
-            workers = thread_count() if len(X) * count > 4096 else 1
-            return np.reshape(tree.query(X, count, workers=workers)[1], (len(X), count))
-
-        return nearest
+        rows, n = sample.shape
+        if n <= trees.INPUTS:
+            return trees.tree_search(sample)
+        products = super().search(sample)
+        return trees.rotated_search(sample, products) if rows > 500 * n else products
 
     def sum_rows(self, rows: Array, groups: Array, count: int) -> Array:
         return np.stack([np.bincount(groups, column, count) for column in rows.T], axis=1)

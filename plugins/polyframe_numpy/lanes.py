@@ -46,11 +46,12 @@ def contract(
     term: Callable[[Size, Size], Value],
     finish: Callable[[Size, Value], None],
     start: float = -0.0,
+    together: int = 2,
 ) -> None:
     """Call ``finish(i, start + sum over j < depth of term(i, j))`` for each i < count.
 
-    Two sums run together where they can, to share loads and keep the multipliers busy. Unlike
-    0.0, a start of -0.0 costs no addition.
+    Several sums run `together` where they can, to share loads and keep the multipliers busy.
+    Unlike 0.0, a start of -0.0 costs no addition.
     """
 
     def group(*indices: Size) -> None:
@@ -62,10 +63,10 @@ def contract(
         for slot, i in enumerate(indices):
             finish(i, totals[slot])
 
-    for pair in each(trace, count // 2):
-        group(2 * pair, 2 * pair + 1)
-    for _ in each(trace, count % 2):
-        group(count - 1)
+    for first in each(trace, count // together):
+        group(*(together * first + i for i in range(together)))
+    for i in each(trace, count % together):
+        group(count // together * together + i)
 
 
 def apply_radial(
@@ -100,6 +101,12 @@ def apply_radial(
         if log:
             start_log(p + AHEAD)
     return factor
+
+
+def logarithm(trace: Trace, m: Value) -> Value:
+    """ln(m); zero where m is zero, or has been rounded below it."""
+    found = _log2(trace, *_split(trace, m)) * (math.log(2) / _offset(trace).denominator)
+    return found.zero_where(m, at_most=float(np.finfo(trace.dtype).smallest_normal))
 
 
 def _split(trace: Trace, m: Value) -> tuple[Value, Value]:

@@ -18,6 +18,9 @@ class Fused:
     def __init__(self, kind: str, expansion: Expansion) -> None:
         self._arrays = [np.ascontiguousarray(array) for array in expansion.arrays]
         (k, n), m = expansion.centres.shape[-2:], expansion.weights.shape[-1]
+        tail = expansion.tail.shape[-2:] if kind != "matrix" else (n + 2, m)
+        if (expansion.weights.shape[-2], *tail) != (k, n + 2, m):  # the kernels check no bounds
+            raise ValueError(f"the shapes {[a.shape for a in self._arrays]} are no expansion")
         radial = expansion.radial.slope if kind == "gradient" else expansion.radial
         self._dtype = expansion.centres.dtype
         fixed = (size if size <= UNROLLED else None for size in (n, m))

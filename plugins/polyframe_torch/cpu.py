@@ -7,6 +7,7 @@ import torch
 from polyframe.seam.arrays import Array
 from polyframe.seam.choice import host
 from polyframe.seam.neighbours import Search
+from polyframe.seam.polytope import PullBack
 from polyframe.seam.radial import Radial
 from polyframe.seam.sums import Expansion
 from polyframe_torch.backend import TorchBackend
@@ -28,6 +29,27 @@ class CpuBackend(TorchBackend):
             return super().kernel_matrix(radial, centres, diagonal, left, right)
         arrays = map(self.to_numpy, (centres, diagonal, left, right))
         return torch.from_numpy(host().kernel_matrix(radial, *arrays))
+
+    def polytope_layer(self, X: Array, values: Array) -> tuple[Array, PullBack]:
+        Y, pull_back = host().polytope_layer(self.to_numpy(X), self.to_numpy(values))
+
+        def gradients(G: Array) -> tuple[Array, Array]:
+            by_input, by_values = pull_back(self.to_numpy(G))
+            return torch.from_numpy(by_input), torch.from_numpy(by_values)
+
+        return torch.from_numpy(Y), gradients
+
+    def eigh(self, matrices: Array) -> tuple[Array, Array]:
+        if self.tracked(matrices):
+            return super().eigh(matrices)
+        values, vectors = host().eigh(self.to_numpy(matrices))
+        return torch.from_numpy(values), torch.from_numpy(vectors)
+
+    def interpolate(
+        self, heights: Array, knots: Array, shares: Array
+    ) -> tuple[Array, Callable[[Array], Array]]:
+        found, pull_back = host().interpolate(*map(self.to_numpy, (heights, knots, shares)))
+        return torch.from_numpy(found), lambda G: torch.from_numpy(pull_back(self.to_numpy(G)))
 
     def search(self, sample: Array) -> Search:
         nearest = host().search(self.to_numpy(sample))

@@ -8,6 +8,9 @@ from torch import Tensor
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from polyframe import Cascade, Kernel, Package
+from polyframe_torch.optimiser import Preconditioned
+
+__all__ = ["CascadeModule", "PackageLayer", "Preconditioned"]
 
 
 class PackageLayer(torch.nn.Module):

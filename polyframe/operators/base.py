@@ -1,26 +1,33 @@
 """The public edge that all operators share."""
 
-import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import partial
-from typing import Any, Self
+from collections.abc import Callable, Hashable
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from array_api_compat import is_dask_array
 
 from polyframe.errors import InputError
-from polyframe.inputs import as_query, common_stack, read
+from polyframe.files import Location, write_tree
+from polyframe.inputs import as_query, by_name, common_stack, read
+from polyframe.operators.lazy import lazily
+from polyframe.operators.storage import Stored, carried, encoded
 from polyframe.seam.arrays import Array, Namespace, by_rows
 from polyframe.seam.backend import Backend
 from polyframe.seam.choice import load, move, owner
 
 
-class Operator(ABC):
+class Operator(Stored, ABC):
     """Something immutable that lives on a backend and answers queries."""
 
-    _backend: Backend
+    _PARTS: ClassVar[tuple[str, ...]] = ("_inputs", "_single", "_feature_names")
+
     _inputs: int
     _single: bool
     """Whether the training data were float32."""
+    _feature_names: tuple[Hashable, ...] | None = None
 
     @property
     def backend(self) -> Backend:
@@ -39,15 +46,27 @@ class Operator(ABC):
         target = load(backend)
         if target is self._backend:
             return self
-        moved = copy.copy(self)
-        moved._backend = target
         with target.scope():
-            moved._relocate(lambda array: move(array, self._backend, target))
+            moved: Self = carried(self, lambda array: move(array, self._backend, target), target)
         return moved
 
-    @abstractmethod
-    def _relocate(self, carry: Callable[[Array], Array]) -> None:
-        """In a shallow copy that has its new backend, replace the arrays and drop the caches."""
+    def save(self, path: Location) -> None:
+        """Write one safetensors file for `load`. If that fails, an older file is left whole."""
+        backend = self._backend
+        with backend.scope():
+            on_host = carried(self, lambda array: backend.to_numpy(backend.detach(array)))
+        write_tree(path, "operator", encoded(on_host))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies and pickles leave out the caches, which are made again when they are needed."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
+
+    def _read(self, X: Any) -> tuple[Array, Backend]:
+        return read(by_name(X, self._feature_names), "X")
 
     def _copy(self, array: Array) -> Array:
         """A copy to hand out, in the precision of the training data."""
@@ -62,14 +81,22 @@ class Function(Operator):
     Subclasses work on blocks of rows that are on the backend and have the result's dtype.
     """
 
+    _PARTS: ClassVar[tuple[str, ...]] = (*Operator._PARTS, "_outputs", "_flat", "_stack")
+
     _outputs: int
     _flat: bool
     """Whether results drop the axis of outputs."""
     _stack: tuple[int, ...]
-    _width: int
-    """Temporary elements for each row of a query."""
-    _in_parallel = False
-    """Whether much of the work is outside kernel sums, so that blocks of rows are worth threads."""
+
+    @cached_property
+    def _width(self) -> int:
+        """Temporary elements for each row of a query."""
+        return self._inputs + self._outputs
+
+    @cached_property
+    def _in_parallel(self) -> bool:
+        """Whether much work is outside kernel sums, so that blocks of rows are worth threads."""
+        return False
 
     def __call__(self, X: Any) -> Array:
         """Evaluate at ``(..., r, n)`` points, giving ``(..., r, m)``."""
@@ -94,16 +121,28 @@ class Function(Operator):
     def _jacobian(self, X: Array) -> Array:
         """With the last two axes merged: ``(..., r, m * n)``."""
 
+    def _by_output(self, X: Array, pull_back: Callable[[Array], Array]) -> Array:
+        """`_jacobian`, from one backward pass for each output."""
+        xp, shape = self._backend.xp, (X.shape[-2], self._outputs)
+        eye = xp.eye(self._outputs, dtype=X.dtype, device=self._backend.device)
+        rows = (xp.broadcast_to(eye[t, :], shape) for t in range(self._outputs))
+        return xp.concat([pull_back(G) for G in rows], axis=-1)
+
     def _tensor(self, method: str, X: Any, *axes: int) -> Array:
         """Answer with a method that merges the axis of outputs with the further `axes`."""
         merged = self._answer(method, self._width + self._outputs * math.prod(axes), X)
         outputs = () if self._flat else (self._outputs,)
-        return owner(merged).xp.reshape(merged, (*merged.shape[:-1], *outputs, *axes))
-
-    def _read(self, X: Any) -> tuple[Array, Backend]:
-        return read(X, "X")
+        shape = (*merged.shape[:-1], *outputs, *axes)
+        return (
+            merged.reshape(shape)
+            if is_dask_array(merged)
+            else owner(merged).xp.reshape(merged, shape)
+        )
 
     def _answer(self, method: str, width: int, data: Any, *cotangent: Any) -> Array:
+        if type(data) is not np.ndarray and is_dask_array(data):
+            G = (g[..., None] if self._flat else g for g in cotangent)
+            return lazily(partial(self._block, method, width), self._inputs, data, *G)
         X, source = self._read(data)
         arrays = [as_query(X, self._inputs, source.xp)]
         if cotangent:
@@ -116,6 +155,9 @@ class Function(Operator):
         if source.xp is not self._backend.xp:
             result = self._backend.detach(result)
         return move(result, self._backend, source)
+
+    def _block(self, method: str, width: int, X: Array, *G: Array) -> Array:
+        return self._answer(method, width, X, *(g[..., 0] if self._flat else g for g in G))
 
     def _run(self, method: str, width: int, arrays: list[Array]) -> Array:
         backend, function, X = self._backend, getattr(self, method), arrays[0]

@@ -1,7 +1,9 @@
 """Packages stacked in depth."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import cached_property, partial
 from itertools import pairwise
+from typing import ClassVar
 
 from polyframe.errors import InputError
 from polyframe.inputs import common_stack
@@ -32,6 +34,8 @@ class Cascade(Function):
     (array([1.]), array([[4.]]))
     """
 
+    _PARTS: ClassVar[tuple[str, ...]] = (*Function._PARTS, "_packages")
+
     def __init__(
         self, packages: Iterable[Package], *, backend: str | Backend | None = None
     ) -> None:
@@ -50,7 +54,6 @@ class Cascade(Function):
         self._packages = tuple(layer.to(self._backend) for layer in layers)
         self._inputs, self._outputs, self._flat = first._inputs, last._outputs, last._flat
         self._single = all(layer._single for layer in layers)
-        self._width = sum(layer._width for layer in layers)
 
     @property
     def packages(self) -> tuple[Package, ...]:
@@ -62,6 +65,10 @@ class Cascade(Function):
         sizes = f"{len(self._packages)} packages, {self._inputs} -> {self._outputs}"
         return f"<Cascade: {stack}{sizes}, on {self._backend}>"
 
+    @cached_property
+    def _width(self) -> int:
+        return sum(package._width for package in self._packages)
+
     def _forward(self, X: Array) -> Array:
         for package in self._packages:
             X = package._forward(X)
@@ -71,11 +78,7 @@ class Cascade(Function):
         return self._pull_back(self._layer_inputs(X), G)
 
     def _jacobian(self, X: Array) -> Array:
-        xp, inputs = self._backend.xp, self._layer_inputs(X)
-        eye = xp.eye(self._outputs, dtype=X.dtype, device=self._backend.device)
-        shape = (X.shape[-2], self._outputs)
-        rows = (xp.broadcast_to(eye[t, :], shape) for t in range(self._outputs))
-        return xp.concat([self._pull_back(inputs, G) for G in rows], axis=-1)
+        return self._by_output(X, partial(self._pull_back, self._layer_inputs(X)))
 
     def _layer_inputs(self, X: Array) -> list[Array]:
         inputs = [X]
@@ -87,6 +90,3 @@ class Cascade(Function):
         for package, X in zip(reversed(self._packages), reversed(inputs), strict=True):
             G = package._backward(X, G)
         return G
-
-    def _relocate(self, carry: Callable[[Array], Array]) -> None:
-        self._packages = tuple(package.to(self._backend) for package in self._packages)

@@ -1,11 +1,12 @@
 """A tree of boxes that tile space, and the smooth bumps that blend between them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from polyframe.operators.storage import stored
 from polyframe.seam.arrays import Array, Namespace
 
 
+@stored
 @dataclass(frozen=True, eq=False)
 class Cells:
     """A binary tree of B branches, each of which halves its box, and P leaves.
@@ -40,11 +41,6 @@ class Cells:
     low: Array
     high: Array
     band: Array
-
-    def carried(self, carry: Callable[[Array], Array]) -> "Cells":
-        """The same tree, with its arrays moved."""
-        arrays = {name: carry(array) for name, array in vars(self).items() if name != "splits"}
-        return replace(self, **arrays)
 
     def cover(self, xp: Namespace, X: Array) -> tuple[Array, Array, Array]:
         """Find the rows of ``(r, n)`` X that each leaf's bump reaches.

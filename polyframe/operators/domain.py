@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from array_api_compat import is_dask_array
 
 from polyframe.errors import InputError
-from polyframe.inputs import as_query, is_single, per_row, read, table, whole
+from polyframe.inputs import as_query, is_single, per_row, table, whole
 from polyframe.operators.base import Operator
-from polyframe.operators.neighbourhoods import Balls, Neighbourhoods
+from polyframe.operators.finders import Balls, Finder, Measure
+from polyframe.operators.lazy import lazily
+from polyframe.operators.neighbourhoods import Neighbourhoods
 from polyframe.operators.weight import second_moment, tabulate
 from polyframe.seam.arrays import Array
 from polyframe.seam.backend import Backend
@@ -50,6 +53,15 @@ class Domain(Operator):
     >>> circle.contains([[0.6, 0.8], [0.0, 1.08], [0.0, 0.0]])
     array([ True, False, False])
     """
+
+    _PARTS: ClassVar[tuple[str, ...]] = (
+        *Operator._PARTS,
+        "_sample",
+        "_dim",
+        "_threshold",
+        "_radii",
+        "_weights",
+    )
 
     def __init__(
         self,
@@ -102,27 +114,37 @@ class Domain(Operator):
 
     def rank(self, X: Any) -> Array:
         """How many eigenvalues reach the threshold, ``(r,)``. P2 asks for ``rank == dim``."""
-        return self._answer(X, lambda near: self._rank(near.spectrum()), (), missing=0)
+        return self._answer(X, lambda near: self._rank(near.spectrum()), (), missing=0, detach=True)
 
     def score(self, X: Any) -> Array:
-        """How far outside each point is, ``(r,)``: 0 amid its neighbours, 1 at the domain's edge.
+        """How far outside each point is, ``(r,)``: below 1 inside, and 1 at the domain's edge.
 
-        It is the offset from the neighbours' mean, measured against ``sqrt(threshold) * radius``
-        across their tangent plane and also against their spread along it. Where the rank is not
-        `dim`, it exceeds 1.
+        It grows with the offset from the neighbours' tangent plane, and with the distance from
+        them along it.
         """
         return self._answer(X, self._score, ())
 
     def contains(self, X: Any) -> Array:
         """Whether each point lies in the domain, ``(r,)``: exactly ``score(X) <= 1``."""
-        X, source = read(X, "X")
-        return self.score(source.detach(X)) <= 1
+        return self._answer(X, self._score, (), detach=True) <= 1
+
+    def project(self, X: Any) -> Array:
+        """The ``(r, n)`` nearest points on the manifold."""
+
+        def foot(near: Neighbourhoods) -> Array:
+            return near.foot(self._dim)
+
+        def twice(near: Neighbourhoods) -> Array:  # a far query sees the manifold less well
+            return self._leave(self._finder.measure(foot(near), foot, np.nan))
+
+        return self._answer(X, twice, (self._inputs,))
 
     def tangent(self, X: Any) -> Array:
         """``(r, n, dim)`` orthonormal bases; NaN where the neighbours span fewer directions."""
 
         def measure(near: Neighbourhoods) -> Array:
             xp, (spread, basis) = self._backend.xp, near.plane(self._dim)
+            basis = self._directions(basis)
             basis = xp.where(spread[:, None, -1:] > 0, basis, xp.full_like(basis, np.nan))
             return xp.reshape(basis, (basis.shape[0], self._inputs * self._dim))
 
@@ -132,12 +154,20 @@ class Domain(Operator):
         sizes = f"dimension {self._dim} in {self._inputs}, {self._sample.shape[0]} rows"
         return f"<Domain: {sizes}, on {self._backend}>"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_balls"}
-
     @cached_property
-    def _balls(self) -> Balls:
-        return Balls(self._backend, self._sample, self._radii, self._weights)
+    def _finder(self) -> Finder:
+        return Balls(self._backend, self._sample, self._radii, self._weights, self._dim)
+
+    def _enter(self, X: Array) -> Array:
+        """Points in the units of `_sample`."""
+        return X
+
+    def _leave(self, X: Array) -> Array:
+        return X
+
+    def _directions(self, basis: Array) -> Array:
+        """An orthonormal basis in the caller's units."""
+        return basis
 
     def _rank(self, spectrum: Array) -> Array:
         xp = self._backend.xp
@@ -146,10 +176,9 @@ class Domain(Operator):
     def _score(self, near: Neighbourhoods) -> Array:
         xp, dim, threshold = self._backend.xp, self._dim, self._threshold
         spread, basis = near.plane(dim)
-        along = near.mean[:, None, :] @ basis
-        across = near.mean - (along @ basis.mT)[:, 0, :]
+        along, across = near.across(basis)
         squared = xp.sum(across**2, axis=1, keepdims=True) / threshold + xp.sum(
-            along[:, 0, :] ** 2 / (threshold + _DEVIATIONS**2 * spread), axis=1, keepdims=True
+            along**2 / (threshold + _DEVIATIONS**2 * spread), axis=1, keepdims=True
         )
         offset, spectrum = xp.sqrt(squared), near.spectrum()
         beside = spectrum[:, dim - 1 : min(dim + 1, self._inputs)]
@@ -160,25 +189,23 @@ class Domain(Operator):
     def _answer(
         self,
         data: Any,
-        measure: Callable[[Neighbourhoods], Array],
+        measure: Measure,
         shape: tuple[int, ...],
         missing: float = np.nan,
+        detach: bool = False,
     ) -> Array:
         """Apply `measure`, whose results are matrices, and give each row `shape`."""
         backend, xp = self._backend, self._backend.xp
-        X, source = read(data, "X")
-        if source.tracked(X) and missing != 0:
+        if is_dask_array(data):
+            answer = partial(self._answer, measure=measure, shape=shape, missing=missing)
+            return lazily(answer, self._inputs, data)
+        X, source = self._read(data)
+        if source.tracked(X) and not detach:
             raise InputError("`X` requires grad, but a Domain is not differentiable; detach it")
         X = move(source.detach(as_query(X, self._inputs, source.xp)), source, backend)
         with backend.scope():
-            result = self._balls.measure(
-                xp.reshape(X, (math.prod(X.shape[:-1]), self._inputs)), measure, self._dim, missing
-            )
+            rows = xp.reshape(X, (math.prod(X.shape[:-1]), self._inputs))
+            result = self._finder.measure(self._enter(rows), measure, missing)
             if self._single and is_single(backend, X) and result.dtype == xp.float64:
                 result = xp.astype(result, xp.float32)
             return move(xp.reshape(result, (*X.shape[:-1], *shape)), backend, source)
-
-    def _relocate(self, carry: Callable[[Array], Array]) -> None:
-        self._sample, self._radii, self._weights = map(
-            carry, (self._sample, self._radii, self._weights)
-        )

@@ -6,6 +6,7 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from polyframe.operators.kernel import Kernel
+from polyframe.operators.storage import stored
 from polyframe.seam.arrays import Array, squared_norms
 from polyframe.seam.backend import Backend
 from polyframe.seam.radial import Radial
@@ -14,6 +15,7 @@ DEFAULT_CUTOFF = 0.01
 """Of the default kernel, at unit diameter."""
 
 
+@stored
 @dataclass(frozen=True, eq=False)
 class Frame:
     """Maps x to ``(x - origin) / diameter``; all arrays are float64.

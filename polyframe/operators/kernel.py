@@ -8,8 +8,10 @@ import numpy as np
 
 from polyframe.errors import InputError
 from polyframe.inputs import whole
+from polyframe.operators.storage import stored
 
 
+@stored
 @dataclass(frozen=True, kw_only=True)
 class Kernel:
     """The kernel ``r^2 (ln r - b) + c``; the class methods make the other two forms.

@@ -1,10 +1,8 @@
-"""The sample rows within a radius of each query, and their second moments."""
+"""The sample rows near each query, and the shape that they form."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from polyframe.operators.weight import look_up
-from polyframe.seam.arrays import Array, by_rows, gather, squared_norms
+from polyframe.seam.arrays import Array, Namespace
 from polyframe.seam.backend import Backend
 
 _NO_SPREAD = 1e-14
@@ -17,8 +15,10 @@ class Neighbourhoods:
 
     Attributes
     ----------
+    queries, rows, radius
+        ``(r, n)`` in the sample's units; the ``(r, c)`` nearest rows; ``(r, 1)``.
     offsets
-        ``(r, c, n)``, from the query to its c nearest rows.
+        ``(r, c, n)``, from the query to those rows.
     weights
         ``(r, c, 1)``. They sum to 1, or to 0 if no row is in reach.
     mean
@@ -26,6 +26,9 @@ class Neighbourhoods:
     """
 
     backend: Backend
+    queries: Array
+    rows: Array
+    radius: Array
     offsets: Array
     weights: Array
     mean: Array
@@ -52,65 +55,36 @@ class Neighbourhoods:
         real = xp.astype(spread > _NO_SPREAD, spread.dtype)
         return spread * real, basis * real[:, None, :]
 
+    def across(self, basis: Array) -> tuple[Array, Array]:
+        """Split `mean` into ``(r, dim)`` coordinates in the basis, and the ``(r, n)`` rest."""
+        along = self.mean[:, None, :] @ basis
+        return along[:, 0, :], self.mean - (along @ basis.mT)[:, 0, :]
 
-class Balls:
-    """Finds neighbourhoods in an ``(N, n)`` sample, with ``(N, 1)`` or ``(1, 1)`` radii."""
+    def foot(self, dim: int) -> Array:
+        """The ``(r, n)`` nearest points of the patch that the neighbours lie on.
 
-    def __init__(self, backend: Backend, sample: Array, radii: Array, weights: Array) -> None:
-        xp, rows = backend.xp, sample.shape[0]
-        self._backend, self._sample, self._weights = backend, sample, weights
-        self._radii = xp.broadcast_to(radii, (rows, 1))
-        self._search = backend.search(sample)
-        # Ask at first for as many neighbours as most sample rows have; a crowded query asks again.
-        probes, count = sample[:: -(-rows // 64), :], min(rows, 1024, 32 + 2**16 // sample.shape[1])
-        sizes = xp.sort(xp.sum(xp.astype(self._gather(probes, count)[1] <= 1, xp.int64), axis=1))
-        self._usual = int(sizes[sizes.shape[0] * 9 // 10]) + 2
-
-    def measure(
-        self, X: Array, measure: Callable[[Neighbourhoods], Array], least: int, missing: float
-    ) -> Array:
-        """Map ``(r, n)`` to ``(r, b)``, showing `measure` at least `least` rows for each query.
-
-        A query that is not finite gives `missing`.
+        The patch is quadratic if there are enough of them, and ends a little past the outermost.
         """
-        xp = self._backend.xp
+        xp, (spread, basis) = self.backend.xp, self.plane(dim)
+        centred, used = (
+            self.offsets - self.mean[:, None, :],
+            xp.astype(self.weights > 0, spread.dtype),
+        )
+        places, margin = centred @ basis, xp.sqrt(spread) / 2
+        low, high = xp.min(places * used, axis=1) - margin, xp.max(places * used, axis=1) + margin
+        place = xp.minimum(xp.maximum(-self.across(basis)[0], low), high)[:, None, :]
+        offset = self.mean[:, None, :] + place @ basis.mT
+        terms = (dim + 1) * (dim + 2) // 2
+        if dim < basis.shape[1] and 2 * terms <= places.shape[1]:
+            size = xp.sqrt(spread[:, None, :1] + _NO_SPREAD)
+            known, asked = (_monomials(xp, t / size) for t in (places, place))
+            weighted = (known * self.weights).mT
+            normal = weighted @ known + 1e-3 * xp.eye(terms, dtype=size.dtype, device=size.device)
+            shares = xp.linalg.solve(normal, asked.mT).mT @ weighted
+            offset = offset + shares @ (centred - places @ basis.mT)
+        return self.queries + self.radius * offset[:, 0, :]
 
-        def block(X: Array) -> Array:
-            X = xp.astype(X, xp.float64)
-            finite = xp.all(xp.abs(X) < 1e150, axis=1, keepdims=True)  # so that squares are too
-            X = xp.where(finite, X, self._sample[:1, :])
-            result = self._measure(X, measure, max(self._usual, least))
-            return xp.where(finite, result, xp.full_like(result, missing))
 
-        return by_rows(xp, block, [X], self._backend.chunk // X.shape[1])
-
-    def _measure(self, X: Array, measure: Callable[[Neighbourhoods], Array], count: int) -> Array:
-        backend, xp, (rows, n) = self._backend, self._backend.xp, self._sample.shape
-        count = min(count, rows)
-
-        def block(X: Array) -> Array:
-            offsets, distances = self._gather(X, count)
-            result = measure(self._weigh(offsets, distances))
-            crowded = distances[:, -1] <= 1
-            if count == rows or not xp.any(crowded):
-                return result
-            again = self._measure(X[crowded], measure, 2 * count)
-            position = xp.clip(xp.cumulative_sum(xp.astype(crowded, xp.int64)) - 1, min=0)
-            return xp.where(crowded[:, None], xp.take(again, position, axis=0), result)
-
-        return by_rows(xp, block, [X], 4 * backend.chunk // (count * (n + 4)), backend.map)
-
-    def _gather(self, X: Array, count: int) -> tuple[Array, Array]:
-        """``(r, count, n)`` offsets to the nearest rows, and their lengths, over the radius."""
-        xp, index = self._backend.xp, self._search(X, count)
-        radius = xp.take(self._radii, index[:, 0], axis=0)[..., None]
-        offsets = (gather(xp, self._sample, index) - X[:, None, :]) / radius
-        return offsets, xp.sqrt(squared_norms(xp, offsets)[..., 0])
-
-    def _weigh(self, offsets: Array, distances: Array) -> Neighbourhoods:
-        xp = self._backend.xp
-        weights = look_up(xp, self._weights, distances)
-        total = xp.sum(weights, axis=1, keepdims=True)
-        weights = (weights / xp.where(total > 0, total, xp.ones_like(total)))[..., None]
-        mean = xp.where(total > 0, (weights.mT @ offsets)[:, 0, :], offsets[:, 0, :])
-        return Neighbourhoods(self._backend, offsets, weights, mean)
+def _monomials(xp: Namespace, T: Array) -> Array:
+    squares = [T[..., j : j + 1] * T[..., j:] for j in range(T.shape[-1])]
+    return xp.concat([xp.ones_like(T[..., :1]), T, *squares], axis=-1)

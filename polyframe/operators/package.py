@@ -2,9 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from polyframe.errors import InputError
 from polyframe.inputs import as_matrix, common_stack, is_single, per_row, training
@@ -45,6 +44,18 @@ class Package(RandomFunction):
     >>> p([[0.5, 0.25]]).round(6), p.jacobian([[0.5, 0.25]]).round(6)
     (array([1.]), array([[1., 2.]]))
     """
+
+    _PARTS: ClassVar[tuple[str, ...]] = (
+        *RandomFunction._PARTS,
+        "_kernel",
+        "_centres",
+        "_values",
+        "_smoothing",
+        "_frame",
+        "_weights",
+        "_beta",
+        "_single_centres",
+    )
 
     def __init__(
         self,
@@ -119,9 +130,6 @@ class Package(RandomFunction):
         sizes = f"{self._centres.shape[-2]} centres, {self._inputs} -> {self._outputs}"
         return f"<Package: {stack}{sizes}, on {self._backend}>"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in _CACHES}
-
     # Solving
 
     @property
@@ -143,7 +151,7 @@ class Package(RandomFunction):
         return System(self._backend, self._kernel, self._centres, smoothing, *settings)
 
     def _fit(self, data: Any) -> None:
-        backend, xp, (k, n) = self._backend, self._backend.xp, self._centres.shape[-2:]
+        backend, xp, k = self._backend, self._backend.xp, self._centres.shape[-2]
         given = training(data, "values", backend)
         values = xp.astype(as_matrix(given), xp.float64)
         if values.shape[-2] != k:
@@ -154,12 +162,14 @@ class Package(RandomFunction):
         self._stack = common_stack(centres=self._centres.shape[:-2], values=values.shape[:-2])
         self._values, self._flat, self._outputs = values, given.ndim == 1, values.shape[-1]
         self._single = self._single_centres and is_single(backend, given)
-        self._width = tail_terms(n, self._degree) + self._outputs
         self._repeats.check(values)
         self._weights, self._beta = self._system.solve(values)
-        self._has_graph = backend.tracked(self._weights)
 
     # Evaluating
+
+    @cached_property
+    def _width(self) -> int:
+        return tail_terms(self._inputs, self._degree) + self._outputs
 
     def _make_spline(self, dtype: Any, tracked: bool) -> Spline:
         xp, radial = self._backend.xp, self._frame.radial(self._kernel)
@@ -186,7 +196,7 @@ class Package(RandomFunction):
             far = squared_norms(xp, backend.detach(x)) > self._reach**2
             if not backend.largest(xp.astype(far, xp.float32)):
                 x = xp.astype(x, xp.float32)
-        if self._has_graph or backend.tracked(X, *others):  # a graph belongs to one call
+        if backend.tracked(X, self._weights, *others):  # a graph belongs to one call
             return self._make_spline(x.dtype, tracked=True), x
         if (spline := self._splines.get(x.dtype)) is None:
             spline = self._splines[x.dtype] = self._make_spline(x.dtype, tracked=False)
@@ -230,12 +240,3 @@ class Package(RandomFunction):
         freedom = xp.sum(1 - repeats, axis=-2, keepdims=True) - self._system.free
         freedom = xp.where(freedom > 0, freedom, xp.full_like(freedom, math.nan))
         return xp.abs(energy) / (freedom * self._frame.diameter**self._order)
-
-    def _relocate(self, carry: Callable[[Array], Array]) -> None:
-        for name in ("_centres", "_values", "_smoothing", "_weights", "_beta"):
-            setattr(self, name, carry(getattr(self, name)))
-        self._frame = Frame(*map(carry, vars(self._frame).values()))
-
-
-_CACHES = ("_repeats", "_system", "_splines", "_reach")
-"""Left out of copies and pickles, and made again when they are needed."""

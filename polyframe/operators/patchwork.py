@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from polyframe.operators.cells import Cells
 from polyframe.operators.frame import Frame
 from polyframe.operators.kernel import Kernel
 from polyframe.operators.spline import Spline
+from polyframe.operators.storage import carried, stored
 from polyframe.operators.system import System
 from polyframe.operators.tail import Tail, tail_terms
 from polyframe.seam.arrays import Array, Namespace, by_rows, gather
@@ -20,6 +23,7 @@ from polyframe.seam.backend import Backend
 Local = Callable[[Array, Array, int], list[Array]]
 
 
+@stored
 @dataclass(frozen=True, eq=False)
 class Patches:
     """Which points each leaf's package is centred on, as host arrays.
@@ -55,7 +59,16 @@ class Patchwork(RandomFunction):
     smoothing the blend interpolates. It has two continuous derivatives wherever the packages do.
     """
 
-    _in_parallel = True
+    _PARTS: ClassVar[tuple[str, ...]] = (
+        *RandomFunction._PARTS,
+        "_kernel",
+        "_cells",
+        "_centres",
+        "_smoothing",
+        "_calibrated",
+        "_solved",
+    )
+    _HOST_PARTS: ClassVar[tuple[str, ...]] = ("_patches",)
 
     def __init__(
         self,
@@ -73,9 +86,8 @@ class Patchwork(RandomFunction):
         self._centres, self._smoothing, self._calibrated = centres, smoothing, amplitude
         self._inputs, self._outputs = centres.shape[1], values.shape[1]
         self._flat = self._single = False
-        self._stack, self._width = (), self._inputs + self._outputs + 1
-        self._cells = cells.carried(backend.asarray)
-        self._members = backend.asarray(patches.members)
+        self._stack = ()
+        self._cells = carried(cells, backend.asarray)
 
         (count, k), n, m = patches.members.shape, self._inputs, self._outputs
         shapes = [(k, m), (tail_terms(n, kernel.degree), m), (1, n), (1, 1)]
@@ -96,11 +108,19 @@ class Patchwork(RandomFunction):
         batches = patches.batches(np.arange(count), 8 * backend.chunk)
         for _ in zip(track(len(batches)), backend.map(solve, batches), strict=True):
             pass
-        self._solved = [backend.asarray(store) for store in solved]
+        self._solved = tuple(map(backend.asarray, solved))
 
     def __repr__(self) -> str:
-        sizes = f"{self._members.shape[0]} patches, {self._inputs} -> {self._outputs}"
+        sizes = f"{len(self._patches.sizes)} patches, {self._inputs} -> {self._outputs}"
         return f"<Patchwork: {sizes}, on {self._backend}>"
+
+    @cached_property
+    def _in_parallel(self) -> bool:
+        return True
+
+    @cached_property
+    def _members(self) -> Array:
+        return self._backend.asarray(self._patches.members)
 
     def _system(self, leaves: Array, floor: float = 0.0) -> tuple[System, Array]:
         """The patches' system and members. `floor` is further smoothing, at unit diameter."""
@@ -191,12 +211,6 @@ class Patchwork(RandomFunction):
             blend.append((weighted[depth] - known) / total[0][(..., *[None] * depth)])
         result = xp.where(finite, xp.reshape(blend[-1], (X.shape[0], -1)), math.nan)
         return xp.reshape(result, (*shape, m * n**order))
-
-    def _relocate(self, carry: Callable[[Array], Array]) -> None:
-        self._cells = self._cells.carried(carry)
-        self._solved = [carry(array) for array in self._solved]
-        arrays = self._members, self._centres, self._smoothing, self._calibrated
-        self._members, self._centres, self._smoothing, self._calibrated = map(carry, arrays)
 
 
 def _leibniz(a: list[Array], b: list[Array]) -> list[Array]:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import array_api_extra as xpx
 import numpy as np
+from array_api_compat import device
 
 Array: TypeAlias = Any
 """An array of any library that follows the standard."""
@@ -51,7 +52,7 @@ def by_rows(
     for part, block in zip(parts, blocks, strict=True):
         if result is None:
             shape = (*block.shape[:-2], rows, block.shape[-1])
-            result = xp.empty(shape, dtype=block.dtype, device=block.device)
+            result = xp.empty(shape, dtype=block.dtype, device=device(block))
         result = xpx.at(result, part).set(block, xp=xp)
     return result
 

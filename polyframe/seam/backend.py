@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from polyframe.seam import neighbours, polytope, solvers, sums
+from polyframe.seam import neighbours, polytope, profiles, solvers, sums
 from polyframe.seam.arrays import Array, Namespace
 from polyframe.seam.radial import Radial
 
@@ -87,6 +87,11 @@ class Backend:
         """Elements that one temporary array should hold."""
         return 2**18
 
+    @property
+    def workers(self) -> int:
+        """How many jobs `map` does at once."""
+        return 1
+
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
         """Do independent jobs, perhaps in threads, and give their results in order."""
         return map(function, items)
@@ -164,6 +169,14 @@ class Backend:
 
     # Cascade layers
 
+    def polytope_layer(self, X: Array, values: Array) -> tuple[Array, polytope.PullBack]:
+        """Apply the layer with ``(..., 2n + 1, m)`` values to ``(..., r, n)``; stacks broadcast.
+
+        Gives the ``(..., r, m)`` result Y, and the map from G, of Y's shape, to the gradients of
+        ``sum(G * Y)`` by X and by the values, each with Y's stack. No array is `tracked`.
+        """
+        return polytope.layer(self, X, values)
+
     def polytope_basis(self, X: Array) -> Array:
         """Map ``(..., r, n)`` to the ``(..., r, 2n + 1)`` cardinal functions of a layer."""
         return polytope.basis(self.xp, X)
@@ -171,6 +184,16 @@ class Backend:
     def polytope_gradient(self, X: Array, G: Array) -> Array:
         """The ``(..., r, n)`` gradient of ``sum(G * polytope_basis(X))``; the stacks are equal."""
         return polytope.gradient(self.xp, X, G)
+
+    def interpolate(
+        self, heights: Array, knots: Array, shares: Array
+    ) -> tuple[Array, Callable[[Array], Array]]:
+        """Read ``(s, c, p, K)`` heights, a share of the way from each of ``(s, p, r)`` knots on.
+
+        Gives the ``(s, c, p, r)`` result, and the map from G, of that shape, to the gradient of
+        ``sum(G * result)`` by the heights. No knot is the last.
+        """
+        return profiles.interpolate(self, heights, knots, shares)
 
     def compile_step(self, step: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
         """Speed up ``state = step(state, *arrays)``, which is called often with the same shapes.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from array_api_compat import array_namespace, is_array_api_obj
+from array_api_compat import array_namespace, is_array_api_obj, is_dask_array
 
 from polyframe.errors import BackendError, InputError
 from polyframe.seam.arrays import Array
@@ -121,7 +121,11 @@ def move(array: Array, source: Backend, target: Backend) -> Array:
 
 
 def _is_foreign(array: object) -> bool:
-    return not isinstance(array, np.ndarray | np.generic) and is_array_api_obj(array)
+    return (
+        not isinstance(array, np.ndarray | np.generic)
+        and is_array_api_obj(array)
+        and not is_dask_array(array)
+    )
 
 
 def _plugin_owner(array: object) -> Backend | None:

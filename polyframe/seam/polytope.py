@@ -9,13 +9,19 @@ Each column of H is a fixed combination of these, of q and of x_j.
 """
 
 import math
+from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from polyframe.seam.arrays import Array, Namespace, squared_norms
+from polyframe.seam.arrays import Array, Namespace, same_stack, squared_norms
 from polyframe.seam.radial import Radial
+
+if TYPE_CHECKING:
+    from polyframe.seam.backend import Backend
+
+PullBack: TypeAlias = Callable[[Array], tuple[Array, Array]]
 
 B, C = 5.0, 400.0
 """The constants of the layer's kernel, P1 (3)."""
@@ -61,6 +67,18 @@ def cardinal(inputs: int) -> Cardinal:
         opposite=(1 / even - 1 / odd) / 2,
         linear=2 * B / odd,
     )
+
+
+def layer(backend: "Backend", X: Array, values: Array) -> tuple[Array, PullBack]:
+    """See `Backend.polytope_layer`."""
+    H = backend.polytope_basis(X)
+
+    def pull_back(G: Array) -> tuple[Array, Array]:
+        by_basis = backend.matmul(G, values.mT)
+        by_input = backend.polytope_gradient(*same_stack(backend.xp, X, by_basis))
+        return by_input, backend.matmul(H.mT, G)
+
+    return backend.matmul(H, values), pull_back
 
 
 def basis(xp: Namespace, X: Array) -> Array:

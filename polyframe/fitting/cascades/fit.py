@@ -1,54 +1,94 @@
 """Fitting a cascade to a table."""
 
 import math
-from collections.abc import Sequence
-from itertools import pairwise
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from polyframe.errors import InputError, PolyframeError
-from polyframe.fitting.cascades import preconditioned
-from polyframe.fitting.cascades.trainer import Trainer
-from polyframe.fitting.model import Model, Report, Scaling, column_names
+from polyframe.errors import InputError
+from polyframe.files import Location
+from polyframe.fitting.cascades.batches import Batches
+from polyframe.fitting.cascades.losses import LOSSES
+from polyframe.fitting.cascades.model import CascadeModel
+from polyframe.fitting.cascades.network import Network
+from polyframe.fitting.cascades.recipe import Recipe, recipe
+from polyframe.fitting.cascades.table import Table
+from polyframe.fitting.cascades.trainers import TRAINERS
+from polyframe.fitting.cascades.training import Progress, Training
+from polyframe.fitting.model import Model, Report, Scaling
 from polyframe.fitting.progress import counting
-from polyframe.inputs import examples, is_single, read, whole
+from polyframe.inputs import by_name, column_names, one_of, whole
 from polyframe.operators.cascade import Cascade
-from polyframe.operators.kernel import Kernel
-from polyframe.operators.package import Package
-from polyframe.seam import polytope
-from polyframe.seam.arrays import Array
+from polyframe.operators.layer import Layer
+from polyframe.operators.storage import carried
 from polyframe.seam.backend import Backend
 from polyframe.seam.choice import choose
 
-_BATCH, _RATE = 512, 0.06
+
+@dataclass(frozen=True)
+class Epoch:
+    """What a callback is told: an epoch's number from 1, the most there will be, its losses."""
+
+    number: int
+    epochs: int
+    loss: float
+    validation: float | None
 
 
 def fit_cascade(
     X: Any,
     Y: Any,
     *,
-    widths: Sequence[int] = (32, 32, 32, 32),
-    epochs: int = 40,
-    dtype: str = "float32",
+    loss: str = "squared",
+    weights: Any = None,
+    validation: float | tuple[Any, Any] = 0.1,
+    widths: Sequence[int] | None = None,
+    epochs: int | None = None,
+    members: int | None = None,
+    trainer: str = "preconditioned",
+    callback: Callable[[Epoch], object] | None = None,
+    time_limit: float | None = None,
+    checkpoint: Location | None = None,
+    dtype: Any = "float32",
     backend: str | Backend | None = None,
     seed: int = 0,
     progress: bool = True,
 ) -> Model:
-    """Train a cascade by least squares.
+    """Train an ensemble of cascades for regression or classification, with nothing to tune.
+
+    After Ctrl-C it warns, and returns the best model of the epochs that were finished.
 
     Parameters
     ----------
     X
-        ``(rows, n)`` inputs in any units, or ``(rows,)`` for one.
+        ``(rows, n)`` inputs in any units, or ``(rows,)`` for one. It may be a mapped file.
     Y
-        ``(rows, m)`` targets, or ``(rows,)`` for one, whose axis results then drop.
-    widths
-        The number of outputs of each hidden package.
-    epochs
-        Passes over the data.
+        ``(rows, m)`` targets, or ``(rows,)`` for one, whose axis results then drop; or labels.
+    loss
+        "squared", or "cross-entropy" for labels; the model then gives probabilities.
+    weights
+        ``(rows,)``, each row's share of the loss. A row of weight 0 is left out.
+    validation
+        The share of rows that each member holds out, to stop and calibrate on; 0 for none. Or a
+        pair ``(X, Y)`` of other rows.
+    widths, epochs, members
+        The outputs of each hidden package, the most passes over the data, and the size of the
+        ensemble. By default they follow the shape of the data.
+    trainer
+        "preconditioned", or the papers' "gauss-newton".
+    callback
+        Called with an `Epoch` after each one. If it returns True, training stops.
+    time_limit
+        Seconds after which training stops.
+    checkpoint
+        A file that is written after each epoch. If it exists, training goes on from it.
     dtype
-        ``"float32"`` or ``"float64"``, the precision of training.
+        "float32" or "float64", the precision of training.
     backend
         A name such as ``"torch:cuda"``. By default, the library that holds the data.
     seed
@@ -64,91 +104,103 @@ def fit_cascade(
     >>> model([[0.5, 0.8]]).round(1)
     array([0.4])
     """
-    backend = choose(backend, X, Y)
-    xp, names, flat = backend.xp, column_names(X), read(Y, "Y")[0].ndim == 1
-    widths, epochs = [whole(w, "widths", 1) for w in widths], whole(epochs, "epochs", 1)
-    if dtype not in ("float32", "float64", np.float32, np.float64):
-        raise InputError(f"`dtype` is {dtype!r}; it must be 'float32' or 'float64'")
-    kind, random = getattr(xp, np.dtype(dtype).name), np.random.default_rng(seed)
+    deadline = time.monotonic() + _seconds(time_limit)
+    backend, names, seed = choose(backend, X, Y), column_names(X), whole(seed, "seed", 0)
+    labelled = one_of(loss, "loss", LOSSES) == "cross-entropy"
+    one_of(trainer, "trainer", TRAINERS)
+    dtype = np.dtype(dtype).name if dtype in (np.float32, np.float64) else dtype
+    one_of(dtype, "dtype", ("float32", "float64"))
+    table = Table(X, Y, weights, labelled)
+    if labelled and table.outputs < 2:
+        raise InputError(f"`Y` has one class, {table.classes}; a classifier needs two or more")
+    held = _read_validation(validation, table, names)
+    plan = _plan(table, widths, epochs, members)
     with backend.scope():
-        X, Y = examples(X, Y, backend)
-        # Inputs get a mean square norm of 1, the size of a layer's cross-polytope.
-        inputs, outputs = _standardise(backend, X, X.shape[1]), _standardise(backend, Y, 1)
-        start = _initial_values(random, [X.shape[1], *widths, Y.shape[1]])
-        trainer = Trainer(backend, [xp.astype(backend.asarray(v), kind) for v in start])
-        scaled = xp.astype(inputs(X), kind), xp.astype(outputs(Y), kind)
-        history = _train(backend, trainer, *scaled, epochs, random, progress)
-        cascade = as_cascade(backend, trainer.layers)
-    return Model(
-        cascade,
-        inputs=inputs,
-        outputs=outputs,
-        flat=flat,
-        single=is_single(backend, X, Y),
-        report=Report(history),
+        profiles = plan.members > 1 and trainer == "preconditioned"
+        settings: dict[str, Any] = {"dtype": dtype, "seed": seed}
+        batches = Batches(backend, table, held, plan=plan, profiles=profiles, **settings)
+        shape = (0, 0) if batches.knots is None else batches.knots.marks.shape
+        network = Network(backend, table.inputs, shape, [*plan.widths, table.outputs])
+        network.refuse_if_too_large(plan.members, batches.size, np.dtype(dtype).itemsize)
+        stepper = TRAINERS[trainer](network, labelled)
+        training = Training(network, stepper, batches, labelled, plan.epochs)
+        identity = repr(
+            (table.digest, getattr(held, "digest", held), plan, loss, trainer, settings)
+        )
+        reached = (checkpoint and training.resume(checkpoint, identity)) or training.start(
+            plan.members, **settings
+        )
+        try:
+            for _ in counting(plan.epochs - len(reached.losses), "training", progress):
+                if training.is_over(reached):
+                    break
+                reached, finished = training.epoch(reached, deadline)
+                if checkpoint and finished:
+                    training.save(checkpoint, identity, reached)
+                last = reached.validation[-1] if reached.validation else None
+                epoch = Epoch(len(reached.losses), plan.epochs, reached.losses[-1], last)
+                if (callback and callback(epoch)) or time.monotonic() > deadline:
+                    break
+        except KeyboardInterrupt:
+            if not reached.losses:
+                raise
+            warnings.warn(
+                f"training was interrupted after epoch {len(reached.losses)}", stacklevel=2
+            )
+        return _model(backend, training, reached, batches, table, names)
+
+
+def _seconds(limit: Any) -> float:
+    if limit is not None and not (isinstance(limit, Real) and float(limit) > 0):
+        raise InputError(f"`time_limit` is {limit!r}; it must be a positive number of seconds")
+    return math.inf if limit is None else float(limit)
+
+
+def _read_validation(validation: Any, table: Table, names: Any) -> float | Table:
+    if isinstance(validation, tuple | list) and len(validation) == 2:
+        X, Y = validation
+        held = Table(by_name(X, names), Y, None, table.classes is not None, " of validation")
+        held.adopt(table)
+        return held
+    if validation is None or (isinstance(validation, Real) and 0 <= float(validation) < 1):
+        return float(validation or 0)
+    raise InputError(f"`validation` is {validation!r}; pass a share below 1, or a pair (X, Y)")
+
+
+def _plan(table: Table, widths: Any, epochs: Any, members: Any) -> Recipe:
+    plan = recipe(table.rows, table.inputs)
+    if widths is not None:
+        if not np.iterable(widths):
+            raise InputError(f"`widths` is {widths!r}; pass one for each layer, such as [32, 32]")
+        plan = replace(plan, widths=tuple(whole(width, "widths", 1) for width in widths))
+    return replace(
+        plan,
+        epochs=plan.epochs if epochs is None else whole(epochs, "epochs", 1),
+        members=plan.members if members is None else whole(members, "members", 1),
+    )
+
+
+def _model(
+    backend: Backend,
+    training: Training,
+    reached: Progress,
+    batches: Batches,
+    table: Table,
+    names: Any,
+) -> Model:
+    xp, (layers, heights, epoch, temperature) = backend.xp, training.result(reached)
+    outputs = Scaling(table.mean, table.spread)
+    if table.classes is not None:
+        outputs = Scaling(np.zeros((1, 1)), np.full((1, 1), 1 / temperature))
+    return CascadeModel(
+        Cascade(Layer(backend, xp.asarray(values, copy=True)) for values in layers),
+        squashing=carried(batches.squashing, backend.asarray),
+        knots=None if heights is None else carried(batches.knots, backend.asarray),
+        heights=None if heights is None else xp.astype(heights, xp.float64),
+        outputs=carried(outputs, backend.asarray),
+        classes=table.classes,
+        flat=table.flat,
+        single=table.single,
+        report=Report(tuple(reached.losses), tuple(reached.validation), epoch),
         feature_names=names,
     )
-
-
-def as_cascade(backend: Backend, layers: Sequence[Array]) -> Cascade:
-    """The cascade whose cross-polytope packages have these ``(2n + 1, m)`` values."""
-    kernel, latest, packages = Kernel(b=polytope.B, c=polytope.C), {}, []
-    for values in layers:
-        n = values.shape[0] // 2
-        if n not in latest:
-            centres = backend.xp.astype(backend.asarray(polytope.centres(n)), values.dtype)
-            latest[n] = Package(centres, values, kernel=kernel, backend=backend)
-        packages.append(latest[n].with_values(values))
-    return Cascade(packages)
-
-
-def _standardise(backend: Backend, X: Array, columns: int) -> Scaling:
-    """Give each column zero mean, and a variance of 1 / columns."""
-    xp = backend.xp
-    X = xp.astype(X, xp.float64, copy=False)
-    constant = xp.all(X[:1, :] == X, axis=0, keepdims=True)
-    spread = xp.std(X, axis=0, keepdims=True) * math.sqrt(columns)
-    mean = xp.mean(X, axis=0, keepdims=True)
-    return Scaling(
-        xp.where(constant, X[:1, :], mean), xp.where(constant, xp.ones_like(spread), spread)
-    )
-
-
-def _initial_values(random: np.random.Generator, sizes: list[int]) -> list[Array]:
-    """Start each hidden layer near an isometry, which lets deep cascades train; the last at 0."""
-    layers = []
-    for depth, (n, m) in enumerate(pairwise(sizes[:-1])):
-        values = polytope.centres(n)
-        if depth == 0 or n != m:
-            rotation = np.linalg.qr(random.standard_normal((max(n, m), min(n, m))))[0]
-            values = values @ (rotation if n >= m else rotation.T)
-            values += random.standard_normal(values.shape) * 0.1 / math.sqrt(m)
-        layers.append(values)
-    return [*layers, np.zeros((2 * sizes[-2] + 1, sizes[-1]))]
-
-
-def _train(
-    backend: Backend,
-    trainer: Trainer,
-    X: Array,
-    Y: Array,
-    epochs: int,
-    random: np.random.Generator,
-    progress: bool,
-) -> tuple[float, ...]:
-    xp, rows = backend.xp, X.shape[0]
-    batches = max(rows // _BATCH, min(rows // 16, 16), 1)
-    size, steps, history = rows // batches, epochs * batches, []
-    for epoch in counting(epochs, "training", progress):
-        order = backend.asarray(random.permutation(rows))
-        step = np.arange(1, batches + 1) + epoch * batches
-        # A short warm-up, then a linear decay.
-        schedule = _RATE * np.minimum(step / (0.05 * steps), (steps + 1 - step) / (0.95 * steps))
-        rates = xp.astype(backend.asarray(preconditioned.corrected(schedule, step)), X.dtype)
-        for batch in range(batches):
-            chosen = order[batch * size : (batch + 1) * size]
-            trainer.step(xp.take(X, chosen, axis=0), xp.take(Y, chosen, axis=0), rates[batch])
-        history.append(trainer.take_loss() / batches)
-        if not math.isfinite(history[-1]):
-            raise PolyframeError(f"training diverged in epoch {epoch + 1}; use fewer `widths`")
-    return tuple(history)

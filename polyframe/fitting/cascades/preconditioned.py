@@ -5,16 +5,23 @@ from typing import NamedTuple
 from polyframe.seam.arrays import Array
 from polyframe.seam.backend import Backend
 
-REFRESH = 20
-"""Steps between two updates of the eigenbases."""
+RATE = 0.03
+LONGEST = 300
+"""A longer side of a matrix is not worth a basis of its own."""
 
-_MOMENTUM, _MEMORY = 0.9, 0.95
+_MOMENTUM, _MEMORY = 0.95, 0.98
+_OBSERVE, _REFRESH = 2, 10
+"""Steps between updates of the Gram matrices, and of the bases."""
 
 
-class State(NamedTuple):
-    """``(s, a, b)`` parameters with their running moments; `left` is a x a, and `right` b x b."""
+class Moments(NamedTuple):
+    """The optimiser's memory of ``(..., a, b)`` parameters.
 
-    values: Array
+    `momentum` and `variance` are in the bases `left`, a x a, and `right`, b x b. A side that has
+    no basis has 1 x 1 stand-ins.
+    """
+
+    gradient: Array
     momentum: Array
     variance: Array
     left_gram: Array
@@ -23,42 +30,56 @@ class State(NamedTuple):
     right: Array
 
 
-def start(backend: Backend, values: Array) -> State:
-    """The state before the first step."""
-    xp, (count, *sizes) = backend.xp, values.shape
-    zeros = [xp.zeros((count, n, n), dtype=values.dtype, device=backend.device) for n in sizes]
-    eyes = [z + xp.eye(z.shape[-1], dtype=z.dtype, device=backend.device) for z in zeros]
-    return State(values, xp.zeros_like(values), xp.zeros_like(values), *zeros, *eyes)
+def start(backend: Backend, values: Array, longest: int = LONGEST) -> Moments:
+    """The moments before the first step."""
+    xp, like = backend.xp, {"dtype": values.dtype, "device": backend.device}
+    sides = [n if n <= longest else 1 for n in values.shape[-2:]]
+    grams = [xp.zeros((*values.shape[:-2], n, n), **like) for n in sides]
+    eyes = [gram + xp.eye(n, **like) for gram, n in zip(grams, sides, strict=True)]
+    return Moments(*(xp.zeros_like(values) for _ in range(3)), *grams, *eyes)
 
 
 def corrected(rate: Array, step: Array) -> Array:
     """Scale the rates of steps 1, 2, ... to undo the moments' start at zero."""
-    return rate * (1 - _MEMORY**step) ** 0.5 / (1 - _MOMENTUM**step)
+    return rate * (1 - _MEMORY**step) ** 0.5 / (1 - _MOMENTUM ** (step + 1))
 
 
-def update(backend: Backend, state: State, gradient: Array, rate: Array) -> State:
-    """Take one step."""
-    xp, product, left, right = backend.xp, backend.matmul, state.left, state.right
-    momentum = _MOMENTUM * state.momentum + (1 - _MOMENTUM) * gradient
-    rotated = product(product(left.mT, gradient), right)
-    variance = _MEMORY * state.variance + (1 - _MEMORY) * rotated**2
-    direction = product(product(left.mT, momentum), right) / (xp.sqrt(variance) + 1e-12)
-    return State(
-        state.values - rate * product(product(left, direction), right.mT),
-        momentum,
-        variance,
-        _MEMORY * state.left_gram + product(gradient, gradient.mT),
-        _MEMORY * state.right_gram + product(gradient.mT, gradient),
-        left,
-        right,
+def direction(backend: Backend, moments: Moments, gradient: Array) -> tuple[Array, Moments]:
+    """What to subtract at a rate of 1, with Nesterov's look ahead, and the next moments."""
+    rotated = _between(backend, moments.left.mT, gradient, moments.right)
+    fresh = (1 - _MOMENTUM) * rotated
+    momentum = _MOMENTUM * moments.momentum + fresh
+    variance = _MEMORY * moments.variance + (1 - _MEMORY) * (rotated * rotated + 1e-24)
+    step = (_MOMENTUM * momentum + fresh) / backend.xp.sqrt(variance)
+    found = _between(backend, moments.left, step, moments.right.mT)
+    return found, Moments(gradient, momentum, variance, *moments[3:])
+
+
+def maintain(backend: Backend, moments: Moments, step: int) -> Moments:
+    """Keep the Gram matrices and their bases up to date, after each of steps 1, 2, ..."""
+    if step > _REFRESH and step % _OBSERVE:
+        return moments
+    gradient, momentum, variance, left_gram, right_gram, left, right = moments
+    left_gram, right_gram = (
+        _MEMORY**_OBSERVE * gram + backend.matmul(g, g.mT + 0) if gram.shape[-1] > 1 else gram
+        for gram, g in ((left_gram, gradient), (right_gram, gradient.mT))
     )
+    if step % _REFRESH == 0 or step in (1, 2, 3, 5):
+        momentum = _between(backend, left, momentum, right.mT)
+        left, right = _follow(backend, left_gram, left), _follow(backend, right_gram, right)
+        momentum = _between(backend, left.mT, momentum, right)
+    return Moments(gradient, momentum, variance, left_gram, right_gram, left, right)
 
 
-def refresh(backend: Backend, state: State) -> State:
-    """Recompute the eigenbases. The variances keep their places in the order of eigenvalues."""
-    xp = backend.xp
-    left, right = (
-        xp.astype(backend.eigh(xp.astype(gram, xp.float64))[1], gram.dtype)
-        for gram in (state.left_gram, state.right_gram)
-    )
-    return state._replace(left=left, right=right)
+def _follow(backend: Backend, gram: Array, basis: Array) -> Array:
+    """One step of orthogonal iteration. The shift leaves unused directions where they are."""
+    if basis.shape[-1] == 1:
+        return basis
+    xp, image = backend.xp, backend.matmul(gram, basis)
+    shift = 1e-6 * xp.max(xp.abs(image), axis=(-2, -1), keepdims=True) + 1e-30
+    return xp.linalg.qr(image + shift * basis)[0]
+
+
+def _between(backend: Backend, left: Array, matrix: Array, right: Array) -> Array:
+    matrix = backend.matmul(left, matrix) if left.shape[-1] > 1 else matrix
+    return backend.matmul(matrix, right) if right.shape[-1] > 1 else matrix

@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_dask_array
 
 from polyframe.errors import FactorisationError, InputError
-from polyframe.fitting.model import Report, Scaling, SplineModel, column_names
+from polyframe.fitting.model import Report, Scaling
 from polyframe.fitting.splines.methods import Fitter
+from polyframe.fitting.splines.model import SplineModel
 from polyframe.fitting.splines.points import Points
 from polyframe.fitting.splines.scales import RULES
-from polyframe.inputs import examples, is_single, per_row, read
+from polyframe.inputs import column_names, examples, is_single, read, read_scale, row_weights
 from polyframe.operators.kernel import Kernel
 from polyframe.seam.arrays import Array
 from polyframe.seam.backend import Backend
@@ -35,7 +38,8 @@ def fit_spline(
     Parameters
     ----------
     X
-        ``(rows, n)`` places, or ``(rows,)`` for one input. Repeats are averaged.
+        ``(rows, n)`` places, or ``(rows,)`` for one input. Repeats are averaged. It may be a
+        Dask array.
     Y
         ``(rows, m)`` values, or ``(rows,)`` for one output, whose axis results then drop.
     smoothing
@@ -66,16 +70,30 @@ def fit_spline(
     backend, kernel = choose(backend, X, Y), Kernel.classical() if kernel is None else kernel
     if not isinstance(kernel, Kernel):
         raise InputError(f"`kernel` is {kernel!r}; pass a Kernel, such as Kernel.classical(2)")
-    names, flat = column_names(X), read(Y, "Y")[0].ndim == 1
+    names, flat, blocks = (
+        column_names(X),
+        (Y if is_dask_array(Y) else read(Y, "Y")[0]).ndim == 1,
+        None,
+    )
+    if is_dask_array(X):
+        from polyframe.fitting.splines.blocks import Blocks
+
+        blocks = Blocks(X, Y, weights)
+        X, Y, weights = blocks.sample(seed)
     points, offset, single = _read_points(X, Y, weights)
-    scale = _read_scale(scale, points.X.shape[1])
+    scale = read_scale(scale, points.X.shape[1], RULES)
     fit = Fitter(backend, kernel, _read_smoothing(smoothing), np.random.default_rng(seed), progress)
     with backend.scope():
         points = fit.distinct(points)
         scales = fit.scales(points, scale) if isinstance(scale, str) else scale
         points = replace(points, X=points.X / scales)
         try:
-            operator, chosen, found = fit.spline(points)
+            if blocks is None or blocks.rows == len(X):
+                operator, chosen, found = fit.spline(points)
+            else:
+                total = partial(blocks.total, scales=scales, offset=offset)
+                operator, chosen, found = fit.by_least_squares(points, blocks.rows, total)
+                points = replace(points, scatter=0.0, absorbed=0)  # the sums merged no rows
         except FactorisationError as failure:
             raise FactorisationError(
                 "no spline through these points can be computed accurately: some lie too close "
@@ -112,11 +130,7 @@ def fit_spline(
 def _read_points(X: Any, Y: Any, weights: Any) -> tuple[Points, Array, bool]:
     """The distinct points with centred values, the values' mean, and whether all was float32."""
     X, Y = examples(X, Y, host())
-    weights, source = read(1.0 if weights is None else weights, "weights")
-    weights = per_row(source.detach(weights), "weights", len(X), host())
-    weights, single = np.broadcast_to(weights, (len(X), 1)), is_single(host(), X, Y)
-    if weights.min() < 0 or weights.max() == 0:
-        raise InputError("`weights` must not be negative, nor all zero")
+    weights, single = row_weights(weights, len(X)), is_single(host(), X, Y)
     points = Points(np.asarray(X, float), np.asarray(Y, float), weights)
     points = points[np.flatnonzero(weights)].without_repeats()
     offset = np.average(points.Y, axis=0, weights=points.weights[:, 0])
@@ -134,16 +148,3 @@ def _read_smoothing(smoothing: Any) -> float | None:
     raise InputError(
         f"`smoothing` is {smoothing!r}; pass 'auto', or one number that is not negative"
     )
-
-
-def _read_scale(scale: Any, inputs: int) -> str | Array:
-    if isinstance(scale, str | None):
-        if (scale or "none") not in RULES:
-            raise InputError(
-                f"`scale` is {scale!r}; pass {inputs} numbers or one of {', '.join(RULES)}"
-            )
-        return scale or "none"
-    scales = per_row(scale, "scale", inputs, host())[:, 0] * np.ones(inputs)
-    if scales.min() <= 0:
-        raise InputError("`scale` must be positive")
-    return scales

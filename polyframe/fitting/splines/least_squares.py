@@ -1,42 +1,74 @@
 """A spline on fewer centres than points, by penalised least squares streamed over the rows."""
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from polyframe.fitting.splines.points import Points
 from polyframe.fitting.splines.smoothing import Trial, Validation
 from polyframe.operators.package import Package
+from polyframe.seam.arrays import Array
 
 _BLOCK = 2048
 
 
-def fit_on_centres(
-    trial: Trial, points: Points, smoothing: float | None, track: Callable[[int], Iterable[int]]
-) -> tuple[Package, float, Validation]:
-    """Fit `points` with a spline centred on the trial's, and find the smoothing if it is None.
+class Sums(NamedTuple):
+    """B' W B, B' W Y, and the sums of W Y^2, W and 1, on the host.
 
-    The unknowns are the values v at the centres, and B v is the spline at the points. Whitening
-    B' W B and diagonalising the penalty then gives the fit, and its generalised cross-validation
-    score, at every smoothing.
+    The unknowns are the values v at the centres, and B v is the spline at the points.
     """
-    backend, xp, rows = trial.backend, trial.backend.xp, len(points)
-    floor = 1e-12 * trial.unit  # keeps close centres solvable
-    system, gram, moments = trial.system(floor), 0, 0
-    for block in track(-(-rows // _BLOCK)):
+
+    gram: Array
+    moments: Array
+    squares: Array
+    weight: float
+    rows: int
+
+
+def on_centres(trial: Trial) -> Package:
+    """A package that stands for the trial's centres. Its small smoothing keeps them solvable."""
+    X, smoothing = trial.points.X, 1e-12 * trial.unit / trial.points.weights
+    return Package(
+        X, X[:, 0], kernel=trial.kernel, smoothing=smoothing[:, 0], backend=trial.backend
+    )
+
+
+def normal_sums(
+    centres: Package, points: Points, track: Callable[[int], Iterable[int]] = range
+) -> Sums:
+    """Sum over some of the rows. The results of several parts add up."""
+    backend, size = centres.backend, centres._centres.shape[0]
+    gram, moments = map(
+        backend.asarray, (np.zeros((size, size)), np.zeros((size, points.Y.shape[1])))
+    )
+    for block in track(-(-len(points) // _BLOCK)):
         part = slice(block * _BLOCK, (block + 1) * _BLOCK)
         X, Y, root = map(
             backend.asarray, (points.X[part], points.Y[part], np.sqrt(points.weights[part]))
         )
-        B = system.posterior(X)[0] * root
+        B = centres._system.posterior(X)[0] * root
         gram, moments = gram + B.mT @ B, moments + B.mT @ (Y * root)
+    squares = points.weights[:, 0] @ points.Y**2
+    gram, moments = map(backend.to_numpy, (gram, moments))
+    return Sums(gram, moments, squares, points.weights.sum(), len(points))
 
+
+def fit_on_centres(
+    trial: Trial, centres: Package, sums: Sums, probes: Points, smoothing: float | None
+) -> tuple[Package, float, Validation]:
+    """Solve for the spline on the trial's centres, and find the smoothing if it is None.
+
+    Whitening B' W B and diagonalising the penalty gives the fit, and its generalised
+    cross-validation score, at every smoothing. `probes` are typical rows.
+    """
+    backend, xp, system = trial.backend, trial.backend.xp, centres._system
+    gram, moments, squares, weight, rows = *map(backend.asarray, sums[:2]), *sums[2:]
     penalty, whiten = system.inverse(), xp.linalg.inv(xp.linalg.cholesky(gram))
     roughness, V = backend.eigh((whiten @ penalty @ whiten.mT)[None, ...])
     modes = whiten.mT @ V[0, ...]
     roughness, z = np.maximum(backend.to_numpy(roughness), 0), backend.to_numpy(modes.mT @ moments)
 
-    squares = points.weights[:, 0] @ points.Y**2
     grid = (
         np.array([smoothing])
         if smoothing is not None
@@ -44,18 +76,17 @@ def fit_on_centres(
     )
     kept = 1 / (1 + grid[:, None] * roughness)
     residual = np.maximum(squares - np.sum(z**2, axis=0), 0) + (1 - kept) ** 2 @ z**2
-    errors = residual / points.weights.sum() / (1 - kept.sum(axis=1, keepdims=True) / rows) ** 2
+    errors = residual / weight / (1 - kept.sum(axis=1, keepdims=True) / rows) ** 2
     best = int(np.argmin(np.sum(errors / (squares + 1e-300), axis=1)))
     smoothing, values = float(grid[best]), modes @ backend.asarray(kept[best, :, None] * z)
 
     # The same spline as a smoothed package, each of whose centres stands for the rows around it.
     extra = smoothing / xp.linalg.diagonal(gram)[:, None]
-    diagonal = extra + backend.asarray(floor / trial.points.weights)
+    diagonal = extra + centres._smoothing
     values = values + extra * (penalty @ values)
     package = Package(
         trial.points.X, values, kernel=trial.kernel, smoothing=diagonal[:, 0], backend=backend
     )
-    probes = points[np.arange(0, rows, -(-rows // 1000))]
     variance = (
         backend.to_numpy(package._variance(backend.asarray(probes.X))) + smoothing / probes.weights
     )

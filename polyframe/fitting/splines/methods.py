@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from polyframe.fitting.progress import counting
 from polyframe.fitting.splines.curve import Curve
-from polyframe.fitting.splines.least_squares import fit_on_centres
+from polyframe.fitting.splines.least_squares import Sums, fit_on_centres, normal_sums, on_centres
 from polyframe.fitting.splines.patches import MOST_INPUTS, divide
 from polyframe.fitting.splines.points import Points
 from polyframe.fitting.splines.scales import choose_scales
@@ -63,10 +64,22 @@ class Fitter:
             return self._patchwork
         return self._package if self.smoothing == 0 else self._least_squares
 
+    def by_least_squares(
+        self, sample: Points, rows: int, total: Callable[[Package], Sums]
+    ) -> Fitted:
+        """Fit `rows` points that `total` sums over, on centres from a sample of them."""
+        size = int(np.clip(math.sqrt(2e12 / rows), 500, min(_DENSE, 0.9 * rows)))
+        trial = Trial(self.backend, self.kernel, sample.sample(size, self.random))
+        centres, probes = (
+            on_centres(trial),
+            sample[np.arange(0, len(sample), -(-len(sample) // 1000))],
+        )
+        return fit_on_centres(trial, centres, total(centres), probes, self.smoothing)
+
     def _least_squares(self, points: Points) -> Fitted:
-        size = int(np.clip(math.sqrt(2e12 / len(points)), 500, min(_DENSE, 0.9 * len(points))))
-        trial = Trial(self.backend, self.kernel, points.sample(size, self.random))
-        return fit_on_centres(trial, points, self.smoothing, self._track)
+        return self.by_least_squares(
+            points, len(points), partial(normal_sums, points=points, track=self._track)
+        )
 
     def _track(self, total: int) -> Iterable[int]:
         return counting(total, "fitting", self.progress)

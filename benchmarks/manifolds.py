@@ -1,0 +1,142 @@
+"""`fit_domain` and `fit_embedding` beside scikit-learn and scikit-dimension."""
+
+import resource
+
+import numpy as np
+from scipy.spatial import KDTree
+from skdim.id import lPCA
+from sklearn.ensemble import IsolationForest
+from sklearn.manifold import Isomap
+from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
+
+import polyframe as pf
+from benchmarks.shapes import explained, lifted, rigid_error, roll, sphere
+from benchmarks.timing import best, figures, once, row
+from polyframe.fitting.domains.dimension import estimate
+from polyframe.seam.choice import host
+
+NEEDS_DATA = True
+random = np.random.default_rng(2)
+
+
+def million(_):
+    """First, so that the process's peak memory is its own."""
+    X, flat = roll(random, 10**6)
+    e, seconds = once(lambda: pf.fit_embedding(X, progress=False))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    error = rigid_error(e.coordinates, flat)
+    yield f"| embed a roll of 1e6 | | {seconds:.3g} s, {peak:.2g} GB, error {error:.1e} | | |"
+
+
+def coverage(_):
+    sources = {
+        "a roll": lambda rows: roll(random, rows)[0],
+        "a noisy roll": lambda rows: roll(random, rows, noise=0.3)[0],
+        "an uneven cylinder": lambda rows: np.c_[sphere(random, rows, 1), random.random(rows) ** 3],
+        "a 4-sphere in 50-D": lambda rows: lifted(random, sphere(random, rows, 4), 50, 0.01),
+    }
+    for name, source in sources.items():
+        sample, fresh = np.split(source(25_000), [5000])
+        yield f"| fresh points of {name} | | {pf.fit_domain(sample).contains(fresh).mean():.1%} inside | | |"
+
+
+def novelty(folder):
+    digits, coil = (np.load(folder / f"{name}.npz") for name in ("mnist", "coil20"))
+    known, tested = coil["y"] < np.median(coil["y"]), np.arange(len(coil["y"])) % 2 == 1
+    on_and_off = np.concatenate([roll(random, 2000, off=off)[0] for off in (0, 0.1)])
+    for name, sample, X, new in [
+        ("a roll, 0.1 off", roll(random, 5000)[0], on_and_off, np.arange(4000) >= 2000),
+        ("`coil20`", coil["X"][known & ~tested], coil["X"][tested], ~known[tested]),
+        (
+            "`mnist`",
+            digits["X_train"][digits["y_train"] < 5],
+            digits["X_test"],
+            digits["y_test"] > 4,
+        ),
+    ]:
+        sample, X = sample.astype(float), X.astype(float)
+        score, seconds = once(lambda: pf.fit_domain(sample, progress=False).score(X))
+        factor, theirs = once(
+            lambda: -LocalOutlierFactor(novelty=True, n_jobs=-1).fit(sample).score_samples(X)
+        )
+        peers = {
+            "LOF": factor,
+            "nearest distance": NearestNeighbors().fit(sample).kneighbors(X, 1)[0][:, 0],
+            "isolation forest": -IsolationForest(random_state=0).fit(sample).score_samples(X),
+        }
+        areas = {peer: roc_auc_score(new, found) for peer, found in peers.items()}
+        peer = max(areas, key=areas.get)
+        yield f"| {name}: AUROC | {peer}, the best | {roc_auc_score(new, score):.4f} | {areas[peer]:.4f} | |"
+        yield row(f"{name}: fit and score", "LOF", seconds, theirs)
+
+
+def dimension(folder):
+    shapes = {
+        "spheres": lambda dim: sphere(random, 5000, dim),
+        "patches": lambda dim: random.random((5000, dim)),
+        "rolls": lambda dim: np.c_[
+            roll(random, 5000)[0][:, ::2] / 10, random.random((5000, dim - 1))
+        ],
+    }
+    for name, shape in shapes.items():
+        found = [pf.fit_domain(lifted(random, shape(dim), 100, 0.003)).dim for dim in range(1, 9)]
+        yield f"| dimension of 1- to 8-D {name} in 100-D | | {' '.join(map(str, found))} | | |"
+    yield f"| dimension of `isomap_faces` | | {pf.fit_domain(np.load(folder / 'isomap_faces.npz')['X']).dim} | | |"
+    X = lifted(random, sphere(random, 5000, 8), 100, 0.003)
+    ours, (_, theirs) = (
+        best(lambda: estimate(host(), X, random)),
+        once(lambda: lPCA().fit_pw(X, n_jobs=2)),
+    )
+    yield row("dimension of that 8-sphere", "scikit-dimension's `lPCA.fit_pw`", ours, theirs)
+
+
+def contains(_):
+    sample, X = (roll(random, 100_000)[0] for _ in range(2))
+    domain, factor = pf.fit_domain(sample), LocalOutlierFactor(novelty=True, n_jobs=-1).fit(sample)
+    tree = KDTree(sample)
+
+    def offset(x):
+        near = sample[tree.query(x, 12)[1]]
+        centred = near - (mean := near.mean(axis=0))
+        return (x - mean) @ np.linalg.eigh(centred.T @ centred)[1][:, 0]
+
+    ours, work = best(lambda: domain.contains(X)), "`contains`, 100,000 on 100,000 in 3-D"
+    yield row(work, "LOF's `predict`", ours, best(lambda: factor.predict(X)))
+    yield row(work, "a NumPy loop", ours, once(lambda: list(map(offset, X)))[1])
+
+
+def embedding(folder):
+    for name, shape in {
+        "a roll": {},
+        "one with a hole": {"hole": True},
+        "one with noise": {"noise": 0.3},
+    }.items():
+        (X, flat), (fresh, fresh_flat) = roll(random, 5000, **shape), roll(random, 2000, **shape)
+        e, (Z, theirs) = (
+            pf.fit_embedding(X),
+            once(lambda: Isomap(n_neighbors=12, n_jobs=-1).fit_transform(X)),
+        )
+        yield figures(
+            f"embed {name}: error", "Isomap", rigid_error(e.coordinates, flat), rigid_error(Z, flat)
+        )
+        yield row(f"embed {name}", "Isomap", best(lambda: pf.fit_embedding(X)), theirs)
+        if not shape:
+            trip = np.linalg.norm(e.inverse(e(fresh)) - fresh, axis=1).mean() / np.ptp(X)
+            found = (
+                f"error {rigid_error(e(fresh), fresh_flat):.2g}; round trip {trip:.3%} of its size"
+            )
+            yield f"| new points of the roll | | {found} | | |"
+    faces = np.load(folder / "isomap_faces.npz")
+    for dim in (3, 4):
+        ours = explained(pf.fit_embedding(faces["X"], dim=dim).coordinates, faces["y"]).mean()
+        theirs = max(
+            explained(
+                Isomap(n_neighbors=k, n_components=dim).fit_transform(faces["X"]), faces["y"]
+            ).mean()
+            for k in range(5, 13)
+        )
+        yield f"| `isomap_faces`, `dim={dim}`: mean R² | Isomap at its best | {ours:.3f} | {theirs:.3f} | |"
+
+
+GROUPS = [million, coverage, novelty, dimension, contains, embedding]

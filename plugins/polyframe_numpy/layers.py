@@ -1,0 +1,47 @@
+"""Running the fused cascade layer on NumPy arrays."""
+
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from polyframe.seam.arrays import Array, stack_members
+from polyframe.seam.polytope import PullBack, cardinal
+from polyframe_numpy.polytope import BYTES, kernel, scratch_bytes
+from polyframe_numpy.threads import share
+
+_members = lru_cache(64)(stack_members)
+
+
+@cache
+def _numbers(inputs: int, dtype: np.dtype[Any]) -> Array:
+    return np.array([*cardinal(inputs).flat, 0.5 / inputs], dtype)
+
+
+def layer(X: Array, values: Array) -> tuple[Array, PullBack]:
+    """See `Backend.polytope_layer`. Results are stored by column, as the next layer wants them."""
+    (r, n), m, dtype = X.shape[-2:], values.shape[-1], X.dtype
+    if (values.shape[-2], values.dtype) != (2 * n + 1, dtype):  # the kernels check no bounds
+        raise ValueError(f"{values.dtype} values {values.shape} do not fit {dtype} X {X.shape}")
+    stack, uses = _members(X.shape[:-2], values.shape[:-2])
+    shared = _numbers(n, dtype), uses, np.ascontiguousarray(X.mT), np.ascontiguousarray(values)
+    lanes = BYTES // dtype.itemsize
+    blocks, padded = -(-r // lanes), -(-m // lanes) * lanes
+    nanoseconds = len(uses) * blocks * n * (m + 16) * BYTES / 100
+
+    def work(start: int, stop: int, backward: bool, *arrays: Array) -> None:
+        scratch, items = np.zeros(scratch_bytes(n, padded), np.uint8), blocks if backward else 1
+        kernel(backward, dtype)(
+            start * items, stop * items, id(scratch), r, n, m, *map(id, shared + arrays)
+        )
+
+    def pull_back(G: Array) -> tuple[Array, Array]:
+        by_input = np.empty((*stack, n, r), dtype)
+        by_values = np.zeros((*stack, 2 * n + 1, padded), dtype)
+        G = np.ascontiguousarray(G.mT, dtype)
+        share(work, len(uses), 2 * nanoseconds, True, by_input, G, by_values)
+        return by_input.mT, by_values[..., :m]
+
+    Y = np.empty((*stack, m, r), dtype)
+    share(work, len(uses) * blocks, nanoseconds, False, Y, Y, Y)
+    return Y.mT, pull_back

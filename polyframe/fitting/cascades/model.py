@@ -1,0 +1,120 @@
+"""A trained ensemble of cascades, in the caller's units."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from polyframe.errors import InputError
+from polyframe.fitting.cascades.encoding import Knots, Squashing
+from polyframe.fitting.cascades.losses import softmax
+from polyframe.fitting.model import Model, Scaling
+from polyframe.operators.cascade import Cascade
+from polyframe.seam.arrays import Array
+from polyframe.seam.profiles import look_up
+
+
+class CascadeModel(Model):
+    """Squashed inputs and their profiles, a stack of cascades, a link, and the mean of the stack.
+
+    `heights` is ``(members, channels, p, K + 1)``, the profiles at their `knots`. The outputs of
+    a classifier, once scaled, are the logarithms of its odds.
+    """
+
+    _PARTS: ClassVar[tuple[str, ...]] = (
+        *Model._PARTS,
+        "_squashing",
+        "_knots",
+        "_heights",
+        "_after",
+    )
+    _HOST_PARTS: ClassVar[tuple[str, ...]] = ("_report", "_classes")
+
+    def __init__(
+        self,
+        operator: Cascade,
+        *,
+        squashing: Squashing,
+        knots: Knots | None,
+        heights: Array | None,
+        outputs: Scaling,
+        classes: Array | None,
+        **parts: Any,
+    ) -> None:
+        super().__init__(operator, inputs=squashing.gain.shape[0], **parts)
+        self._squashing, self._knots, self._heights = squashing, knots, heights
+        self._after, self._classes = outputs, classes
+
+    @property
+    def classes(self) -> Array | None:
+        return None if self._classes is None else self._classes.copy()
+
+    @property
+    def _members(self) -> int:
+        return self._operator._stack[0]
+
+    @cached_property
+    def _width(self) -> int:
+        return self._members * (self._operator._inputs + 128)
+
+    @cached_property
+    def _in_parallel(self) -> bool:
+        return True
+
+    def _std(self, X: Array) -> Array:
+        if self._members == 1:
+            raise InputError("`std` is the spread of an ensemble; fit with `members` above 1")
+        xp = self._backend.xp
+        return xp.astype(xp.std(self._each(self._enter(X)[0]), axis=-3, correction=1), X.dtype)
+
+    def _enter(self, X: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """The ``(..., members, r, inputs)`` that the cascades take, and the map of G back to X."""
+        xp, knots, n = self._backend.xp, self._knots, self._inputs
+        dtype, X = X.dtype, xp.astype(X, xp.float64, copy=False)[..., None, :, :]
+        X = xp.where(xp.isinf(X), xp.full_like(X, np.nan), X)
+        Z = self._squashing(xp, X)
+        if knots is None or self._heights is None:
+            spare = (*Z.shape[:-1], self._operator._inputs - n)
+            Z = xp.concat([Z, xp.zeros(spare, dtype=Z.dtype, device=Z.device)], axis=-1)
+            return xp.astype(Z, dtype), lambda G: G[..., :n] * self._squashing.slope(xp, X)
+        knot, share, slope = (array.mT for array in knots.locate(xp, Z))
+        low, rise, _ = look_up(xp, self._heights, knot)
+        *stack, channels, p, r = low.shape
+        found = xp.reshape(low + rise * share[..., None, :, :], (*stack, channels * p, r))
+        columns = xp.concat([xp.broadcast_to(Z.mT, (*stack, n, r)), found], axis=-2)
+
+        def pull_back(G: Array) -> Array:
+            G = xp.astype(G, xp.float64)
+            by_height = xp.reshape(G.mT[..., n:, :], (*G.shape[:-2], channels, p, r))
+            by_column = (xp.sum(by_height * rise, axis=-3) * slope).mT
+            chosen = knots.columns[:, None] == xp.arange(n, device=Z.device)
+            by_input = G[..., :n] + by_column @ xp.astype(chosen, G.dtype)
+            return by_input * self._squashing.slope(xp, X)
+
+        return xp.astype(columns, dtype, copy=False).mT, pull_back
+
+    def _each(self, Z: Array) -> Array:
+        """Each member's float64 prediction."""
+        Y = self._operator._forward(self._exact(Z)) * self._after.scale + self._after.offset
+        return Y if self._classes is None else softmax(self._backend.xp, Y)
+
+    def _exact(self, Z: Array) -> Array:
+        xp = self._backend.xp
+        return Z if self._operator._single else xp.astype(Z, xp.float64, copy=False)
+
+    def _forward(self, X: Array) -> Array:
+        xp = self._backend.xp
+        return xp.astype(xp.sum(self._each(self._enter(X)[0]), axis=-3) / self._members, X.dtype)
+
+    def _backward(self, X: Array, G: Array) -> Array:
+        xp, (Z, pull_back) = self._backend.xp, self._enter(X)
+        G, Z = xp.astype(G, xp.float64)[..., None, :, :], self._exact(Z)
+        if self._classes is not None:
+            chances = self._each(Z)
+            G = chances * (G - xp.sum(G * chances, axis=-1, keepdims=True))
+        G = self._operator._backward(Z, xp.astype(G * self._after.scale, Z.dtype))
+        return xp.astype(xp.mean(pull_back(G), axis=-3), X.dtype)
+
+    def _jacobian(self, X: Array) -> Array:
+        return self._by_output(X, lambda G: self._backward(X, G))

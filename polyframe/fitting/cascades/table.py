@@ -1,0 +1,150 @@
+"""The training table, which stays where the caller holds it and is read a part at a time."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from polyframe.errors import InputError
+from polyframe.inputs import as_matrix, not_finite, read, row_weights, same_rows
+from polyframe.seam.arrays import Array
+from polyframe.seam.choice import host, owner
+
+_CELLS, _SMALL, _FEW = 2**20, 1000, 32
+
+
+class Table:
+    """Inputs, targets and weights on the host. Rows of weight 0 are not counted.
+
+    Attributes
+    ----------
+    classes
+        The sorted labels, if the targets are labels; else None.
+    low, high
+        ``(n,)``, the range of each input.
+    digest
+        Identifies the contents.
+    """
+
+    def __init__(self, X: Any, Y: Any, weights: Any, labelled: bool, suffix: str = "") -> None:
+        self._names = f"X{suffix}", f"Y{suffix}"
+        self._X = as_matrix(_numbers(X, self._names[0]))
+        Y = _labels(Y, self._names[1]) if labelled else _numbers(Y, self._names[1])
+        self._Y, self.flat = as_matrix(Y), Y.ndim == 1 and not labelled
+        same_rows(self._X, self._Y, *self._names)
+        self._weights = None if weights is None else row_weights(weights, len(self._X))[:, 0]
+        self._kept = None if self._weights is None else np.flatnonzero(self._weights)
+        self.rows = len(self._X if self._kept is None else self._kept)
+        self.inputs = self._X.shape[1]
+        self.single = all(_is_single(a) for a in (self._X, self._Y)[: 1 if labelled else 2])
+        self.classes = self._distinct_labels() if labelled else None
+        self.outputs = self._Y.shape[1] if self.classes is None else len(self.classes)
+        self._survey()
+        if self.rows <= _SMALL:
+            self._merge()
+
+    def take(self, rows: Array) -> tuple[Array, Array, Array]:
+        """Float64 columns: inputs, targets or class numbers, and weights."""
+        rows = rows if self._kept is None else self._kept[rows]
+        Y = self._Y[rows] if self.classes is None else np.searchsorted(self.classes, self._Y[rows])
+        weights = np.ones(len(rows)) if self._weights is None else self._weights[rows]
+        return np.asarray(self._X[rows], float), np.asarray(Y, float), weights[:, None]
+
+    def parts(self, rows: Array) -> list[Array]:
+        """Split row numbers into parts that are small to `take`."""
+        return np.split(rows, range(self._step, len(rows), self._step))
+
+    def adopt(self, training: "Table") -> None:
+        """Make this a validation table for `training`."""
+        known = training.classes
+        if known is not None and self.classes is not None:
+            if unknown := sorted(set(self.classes.tolist()) - set(known.tolist())):
+                raise InputError(f"`validation` has labels that `Y` lacks: {unknown[:5]}")
+            self.classes, self.outputs = known, training.outputs
+        found, needed = ((table.inputs, table.outputs) for table in (self, training))
+        if found != needed:
+            raise InputError(f"`validation` has {found} inputs and outputs, and needs {needed}")
+
+    @property
+    def _step(self) -> int:
+        return max(_CELLS // (self.inputs + self._Y.shape[1]), 1)
+
+    def _spans(self) -> list[range]:
+        return [range(i, min(i + self._step, self.rows)) for i in range(0, self.rows, self._step)]
+
+    def _distinct_labels(self) -> Array:
+        labels = self._Y[:, 0] if self._kept is None else self._Y[self._kept, 0]
+        found = [np.unique(labels[span.start : span.stop]) for span in self._spans()]
+        return np.unique(np.concatenate(found))
+
+    def _merge(self) -> None:
+        """A few distinct rows all fit in each batch, so their repeats become weights."""
+        X, Y, weights = self.take(np.arange(self.rows))
+        cells, places = np.unique(np.c_[X, Y], axis=0, return_inverse=True)
+        if len(cells) <= _FEW:
+            self._X, Y = np.hsplit(cells, [self.inputs])
+            self._Y = Y if self.classes is None else self.classes[Y.astype(int)]
+            self._weights, self._kept, self.rows = np.bincount(places, weights[:, 0]), None, len(Y)
+            self._survey()
+
+    def _survey(self) -> None:
+        """One pass, for missing cells, ranges, and the weighted moments of the targets."""
+        digest, (first, self.origin, _) = hashlib.sha256(), self.take(np.arange(1))
+        self.low, self.high, sums, total = first[0], first[0], np.zeros((2, 1, 1)), 0.0
+        for span in self._spans():
+            X, Y, weights = parts = self.take(rows := np.arange(span.start, span.stop))
+            for cells, name in zip((X, Y), self._names, strict=True):
+                if not np.isfinite(cells).all():
+                    raise not_finite(cells, name, rows if self._kept is None else self._kept[rows])
+            for cells in parts:
+                digest.update(np.ascontiguousarray(cells).data)
+            self.low, self.high = (
+                np.fmin(self.low, X.min(axis=0)),
+                np.fmax(self.high, X.max(axis=0)),
+            )
+            sums = sums + [weights.T @ (Y - self.origin) ** power for power in (1, 2)]
+            total += weights.sum()
+        mean, square = sums / total
+        self.mean, self.spread = self.origin + mean, np.sqrt(np.maximum(square - mean**2, 0))
+        self.mean_weight, self.digest = total / self.rows, digest.hexdigest()
+
+
+def _is_single(array: Array) -> bool:
+    return bool(array.dtype.kind == "f" and array.itemsize <= 4)
+
+
+def _numbers(data: Any, name: str) -> Array:
+    """An array of real numbers, such as a mapped file, is not converted or copied."""
+    plain = type(data) in (np.ndarray, np.memmap) and data.dtype.kind in "biuf"
+    array, source = (data, host()) if plain else read(data, name)
+    if array.ndim not in (1, 2) or 0 in array.shape:
+        raise InputError(
+            f"`{name}` has shape {tuple(array.shape)}; it must be (rows, columns), and not empty"
+        )
+    return source.to_numpy(source.detach(array))
+
+
+def _labels(data: Any, name: str) -> Array:
+    source = owner(data)
+    labels = np.asarray(data) if source is host() else source.to_numpy(source.detach(data))
+    if labels.shape[1:] not in ((), (1,)) or labels.ndim == 0:
+        raise InputError(f"`{name}` has shape {labels.shape}; it must hold one label for each row")
+    labels = labels.reshape(-1)
+    if hasattr(data, "isna") or np.ma.is_masked(data):
+        missing = np.asarray(data.isna() if hasattr(data, "isna") else data.mask).reshape(-1)
+    elif labels.dtype == object:
+        missing = np.array([cell is None or cell != cell for cell in labels], bool)
+    else:
+        missing = ~np.isfinite(labels) if labels.dtype.kind == "f" else np.zeros(1, bool)
+    if missing.any():
+        raise InputError(f"`{name}` has no label in row {missing.argmax()}; drop that row")
+    if labels.dtype == object:
+        if len({isinstance(cell, str) for cell in labels}) > 1:
+            raise InputError(f"`{name}` mixes strings with other labels; convert them to one type")
+        labels = np.array(labels.tolist())
+    if labels.dtype.kind not in "biufUS" or (labels.dtype.kind == "f" and np.any(labels % 1)):
+        raise InputError(
+            f"labels must be strings or whole numbers, and `{name}` holds other {labels.dtype} "
+            "items; for continuous targets, pass loss='squared'"
+        )
+    return labels

@@ -1,0 +1,1 @@
+"""`fit_domain`, and what it estimates from a sample."""

@@ -1,0 +1,1 @@
+"""`fit_embedding`: neighbourhoods, one sparse problem, and the extension to new points."""

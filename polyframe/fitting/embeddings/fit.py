@@ -1,0 +1,108 @@
+"""Fitting coordinates to a sample from a manifold."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from polyframe.fitting.domains.calibration import calibrate
+from polyframe.fitting.domains.sample import Sample, sizes
+from polyframe.fitting.embeddings.embedding import Embedding
+from polyframe.fitting.progress import counting
+from polyframe.inputs import one_of
+from polyframe.operators.finders import Nearest
+from polyframe.operators.neighbourhoods import Neighbourhoods
+from polyframe.seam.arrays import Array
+from polyframe.seam.backend import Backend
+from polyframe.seam.choice import choose
+
+_JOINED, _FOLDED = 8, 0.35
+"""The usual edges from a row, and a distortion that no manifold with one chart should need."""
+
+
+def fit_embedding(
+    X: Any,
+    *,
+    dim: int | None = None,
+    method: str = "gse",
+    neighbours: int | None = None,
+    backend: str | Backend | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Embedding:
+    """Give a manifold coordinates that keep its distances, for its sample and for new points.
+
+    It warns if the manifold, like a sphere or a loop, cannot be laid flat in one piece.
+
+    Parameters
+    ----------
+    X
+        ``(rows, n)``, with all columns in one unit.
+    dim
+        The number of coordinates. By default, the estimated dimension of the manifold.
+    method
+        "gse" (Grassmann-Stiefel eigenmaps), "lle", "laplacian" or "ltsa".
+    neighbours
+        How many rows each row is joined to. Tangents are fitted to twice as many.
+    backend
+        A name such as ``"torch:cuda"``. By default, the library that holds the data.
+    seed
+        Fixes the rows on which the dimension is judged.
+    progress
+        Show a bar, if standard error is a terminal.
+
+    Examples
+    --------
+    >>> import numpy as np, polyframe as pf
+    >>> u, v = np.random.default_rng(0).random((2, 1000))
+    >>> e = pf.fit_embedding(np.c_[np.cos(2 * u), np.sin(2 * u), v])
+    >>> np.ptp(e.coordinates, axis=0).round(1)
+    array([2., 1.])
+    """
+    from polyframe.fitting.embeddings.parts import lay_out, split  # SciPy is slow to import
+
+    one_of(method, "method", ("gse", "lle", "laplacian", "ltsa"))
+    backend, sample = choose(backend, X), Sample.read(X)
+    rows, n = sample.rows.shape
+    with backend.scope():
+        dim, count = sizes(backend, sample.rows, dim, neighbours, np.random.default_rng(seed))
+        domain = calibrate(backend, sample, np.ones(n), dim, count, 0.99, progress)
+        # Chance gaps cut a curve unless each row reaches far; elsewhere long edges cut corners.
+        joined = (
+            min(count, _JOINED)
+            if dim > 1
+            else min(_JOINED + rows.bit_length(), max(rows // 8, count))
+        )
+        joined = count if neighbours else max(joined, (dim + 2) * (method != "gse"))
+        fitted = max(min(2 * count, rows // 4), joined + 1)
+        tangents, around = _describe(
+            Nearest(backend, domain._sample, fitted), backend, dim, progress
+        )
+        parts, graphs = split(sample.rows, tangents, around, joined)
+        coordinates, slopes, distortion = lay_out(parts, graphs, method, progress)
+        # The other methods distort by their nature, which is no evidence against the manifold.
+        if distortion > _FOLDED and (
+            method == "gse" or lay_out(parts, graphs, "gse", False)[2] > _FOLDED
+        ):
+            warnings.warn(
+                f"the embedding has a distortion of {distortion:.2f}: the manifold may have no "
+                f"single chart of dimension {dim}, as a sphere or a loop has none; raise `dim`, or "
+                "embed it in pieces",
+                stacklevel=2,
+            )
+        arrays = {"values": coordinates, "slopes": slopes, "parts": parts, "places": sample.places}
+        arrays = {name: backend.asarray(array) for name, array in arrays.items()}
+        return Embedding(domain, count=joined + 1, distortion=distortion, **arrays)
+
+
+def _describe(finder: Nearest, backend: Backend, dim: int, progress: bool) -> tuple[Array, Array]:
+    """Each row's ``(n, dim)`` tangents, and the other rows that they were fitted to."""
+    xp = backend.xp
+
+    def measure(near: Neighbourhoods) -> Array:
+        basis = xp.reshape(near.plane(dim)[1], (near.rows.shape[0], -1))
+        return xp.concat([xp.astype(near.rows[:, 1:], xp.float64), basis], axis=1)
+
+    found = finder.of_sample(measure, lambda n: counting(n, "finding tangents", progress), own=True)
+    around, tangents = np.hsplit(backend.to_numpy(found), [finder.count - 1])
+    return tangents.reshape(len(around), -1, dim).copy(), around.astype(int)

@@ -1,0 +1,170 @@
+"""Pictures of fits. Each function draws on `ax`, by default the current axes, and returns it."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+
+from polyframe.errors import InputError
+from polyframe.fitting.embeddings.embedding import Embedding
+from polyframe.fitting.model import Model
+from polyframe.inputs import by_name, table
+from polyframe.operators.base import Function, Operator
+from polyframe.operators.domain import Domain
+from polyframe.operators.package import Package
+from polyframe.seam.arrays import Array
+from polyframe.seam.choice import host, owner
+
+__all__ = ["domain", "embedding", "history", "surface"]
+
+_STEPS, _MOST_POINTS = 160, 20_000
+
+
+def surface(model: Function, X: Any = None, *, output: int = 0, ax: Axes | None = None) -> Axes:
+    """One output of a function of one or two inputs, with its `std` if it has one.
+
+    A curve gets a band of two `std`; a surface gets their contours. The picture covers the rows
+    of X, which are marked; for a package or spline they default to its centres.
+
+    Examples
+    --------
+    >>> import polyframe as pf
+    >>> surface(pf.fit_spline([0, 1, 2, 4, 5], [0, 1, 0, 2, 1])).get_xlabel()
+    'input 0'
+    """
+    if model._inputs > 2 or model._stack or not 0 <= output < model._outputs:
+        raise InputError(
+            f"a surface needs one or two inputs, no stack, and output {output}: {model}"
+        )
+    points = _centres(model) if X is None else table(by_name(X, model._feature_names), "X", host())
+    ax, grid = ax or pyplot.gca(), _grid(points, 0.05)
+    height = model(grid).reshape(*grid.shape[:-1], -1)[..., output]
+    alone = isinstance(model, Model) and model.operator._stack == (1,)
+    spread = np.zeros_like(height)
+    if hasattr(model, "std") and not alone:
+        spread = np.nan_to_num(model.std(grid)).reshape(*height.shape, -1)[..., output]
+    if model._inputs == 1:
+        (line,) = ax.plot(x := grid[:, 0], height, label="fit")
+        band = height - 2 * spread, height + 2 * spread
+        ax.fill_between(x, *band, color=line.get_color(), alpha=0.25, lw=0, label="± 2 std")
+        rug = _thinned(points)[:, 0]
+        ax.plot(rug, 0.02 + 0 * rug, "|k", alpha=0.4, transform=ax.get_xaxis_transform())
+        ax.legend()
+    else:
+        x, y = np.moveaxis(grid, -1, 0)
+        ax.figure.colorbar(ax.contourf(x, y, height, 30), ax=ax, label="fit; white lines: std")
+        ax.plot(*_thinned(points).T, ".k", ms=2, alpha=0.5)
+        if np.ptp(spread) > 0:
+            levels = np.unique(np.quantile(spread, [0.75, 0.9, 0.98]))
+            ax.clabel(ax.contour(x, y, spread, levels, colors="white", linewidths=0.8), fmt="%.2g")
+    return _labelled(ax, model, range(model._inputs))
+
+
+def history(model: Model, *, ax: Axes | None = None) -> Axes:
+    """A cascade's losses by epoch, and the epoch that was kept.
+
+    Examples
+    --------
+    >>> import polyframe as pf
+    >>> history(pf.fit_cascade(range(99), range(99), widths=[4], epochs=5)).get_xlabel()
+    'epoch'
+    """
+    if (report := model.report).epoch is None:
+        raise InputError("only a model from fit_cascade has a history")
+    ax = ax or pyplot.gca()
+    for losses, label in ((report.history, "training"), (report.validation, "validation")):
+        if losses:
+            ax.semilogy(range(1, len(losses) + 1), losses, label=label)
+    ax.axvline(report.epoch, color="grey", ls=":", label="kept")
+    ax.set(
+        xlabel="epoch", ylabel="squared error / variance" if model.classes is None else "log loss"
+    )
+    ax.legend()
+    return ax
+
+
+def domain(region: Domain, *, columns: tuple[int, int] = (0, 1), ax: Axes | None = None) -> Axes:
+    """A domain, shaded, over its sample.
+
+    With more than two coordinates it is a cut along `columns` through a central row, and rows
+    that lie far from the cut are faint.
+
+    Examples
+    --------
+    >>> import polyframe as pf
+    >>> domain(pf.fit_domain(np.random.default_rng(0).random((200, 2)))).get_ylabel()
+    'input 1'
+    """
+    with region.backend.scope():
+        scaled, sample = (_numpy(a) for a in (region._sample, region._leave(region._sample)))
+    ax, shown, n = ax or pyplot.gca(), list(columns[: region._inputs]), region._inputs
+    if len(set(shown) & set(range(n))) != min(n, 2):
+        raise InputError(f"`columns` is {columns}; pass two different numbers below {n}")
+    others = np.delete(scaled, shown, axis=1)
+    central = np.linalg.norm(others - np.median(others, axis=0), axis=1).argmin()
+    grid = _grid(sample[:, shown], 0.15, 2 * _STEPS if n <= 3 else _STEPS // 2)
+    queries = np.tile(sample[central], (*grid.shape[:-1], 1))
+    queries[..., shown] = grid
+    score, away = region.score(queries), np.linalg.norm(others - others[central], axis=1)
+    if n == 1:
+        ax.fill_between(grid[:, 0], -1, 1, where=score <= 1, color="C0", alpha=0.35, lw=0)
+        sample, shown = np.c_[sample, 0 * sample], [0, 1]
+    else:
+        ax.contourf(*np.moveaxis(grid, -1, 0), score, [0, 1], colors="C0", alpha=0.35)
+    near = away <= np.quantile(away, 0.05)
+    ax.plot(*_thinned(sample[~near][:, shown]).T, ".", color="grey", ms=1, alpha=0.15)
+    ax.plot(*_thinned(sample[near][:, shown]).T, ".k", ms=2)
+    return _labelled(ax, region, columns[:n])
+
+
+def embedding(chart: Embedding, colour: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The first two coordinates of the training rows, coloured by a number or by their component.
+
+    Examples
+    --------
+    >>> import polyframe as pf
+    >>> embedding(pf.fit_embedding(np.random.default_rng(0).random((200, 2)))).get_xlabel()
+    'coordinate 0'
+    """
+    ax, Z = ax or pyplot.gca(), _numpy(chart.coordinates)
+    shade = _numpy(chart.components if colour is None else colour)
+    if shade.shape != Z.shape[:1]:
+        raise InputError(
+            f"`colour` has shape {shade.shape}; pass one number for each of {len(Z)} rows"
+        )
+    x, y, shade = _thinned(np.c_[Z[:, 0], Z[:, 1] if chart.dim > 1 else shade, shade]).T
+    ax.scatter(x, y, c=shade, s=4, lw=0)
+    ax.set(xlabel="coordinate 0", title=f"distortion {chart.distortion:.2g}")
+    if chart.dim > 1:
+        ax.set(ylabel="coordinate 1", aspect="equal")
+    return ax
+
+
+def _numpy(array: Any) -> Array:
+    source = owner(array)
+    return np.asarray(source.to_numpy(source.detach(array)))
+
+
+def _centres(model: Any) -> Array:
+    inner = model.operator if isinstance(model, Model) else model
+    if not hasattr(inner, "_centres"):
+        raise InputError("a cascade keeps no training rows; pass `X` to say where to draw it")
+    centres = _numpy(inner._centres)
+    return centres if isinstance(model, Package) or model is inner else centres * model.report.scale
+
+
+def _grid(points: Array, margin: float, steps: int = _STEPS) -> Array:
+    spare = margin * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1)
+    ticks = np.linspace(points.min(axis=0) - spare, points.max(axis=0) + spare, steps)
+    return np.stack(np.meshgrid(*ticks.T), axis=-1)
+
+
+def _thinned(points: Array) -> Array:
+    return points[:: 1 + len(points) // _MOST_POINTS]
+
+
+def _labelled(ax: Axes, op: Operator, columns: Any) -> Axes:
+    names = op._feature_names or [f"input {j}" for j in range(op._inputs)]
+    ax.set(**{axis: str(names[j]) for axis, j in zip(("xlabel", "ylabel"), columns, strict=False)})
+    return ax

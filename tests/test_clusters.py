@@ -1,0 +1,101 @@
+"""Dask and torchrun, with real local processes."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pytest
+import torch
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+
+import polyframe as pf
+from polyframe.fitting.splines import blocks, methods
+
+EXAMPLE = Path(__file__).parents[1] / "docs/examples/data_parallel.py"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with LocalCluster(host="127.0.0.1", **settings) as workers, Client(workers):
+        yield
+
+
+def test_operators_map_lazily(cluster, field, random):
+    centres, values, X = field
+    package, domain = pf.Package(centres, values), pf.fit_domain(centres)
+    stack = pf.Package(centres, random.random((3, 40, 2)))
+    model, lazy = pf.fit_cascade(centres, values, widths=[4], epochs=2), da.from_array(X, (7, 1))
+    methods = [package, package.hessian, stack, stack.jacobian, model, model.std]
+    for method in [*methods, domain.contains, domain.tangent, pf.fit_embedding(centres).inverse]:
+        found, expected = method(lazy), method(X)
+        assert (type(found), found.shape, found.dtype) == (da.Array, expected.shape, expected.dtype)
+        assert_allclose(found.compute(), expected, atol=1e-10)
+    assert_allclose(package.vjp(lazy, X[:, 0]).compute(), package.vjp(X, X[:, 0]))
+    assert_allclose(package(lazy[lazy[:, 0] > 0.5]).compute(), package(X[X[:, 0] > 0.5]))
+
+
+def test_nothing_is_computed_until_it_is_asked_for(field):
+    broken = da.zeros((9, 2)).map_blocks(lambda block: 1 / 0, meta=np.empty((0, 2)))
+    result = pf.Package(*field[:2])(broken)
+    with pytest.raises(ZeroDivisionError):
+        result.compute(scheduler="sync")
+
+
+def test_a_spline_is_reduced_over_blocks(cluster, monkeypatch, random):
+    monkeypatch.setattr(blocks, "_SAMPLE", 1000)
+    monkeypatch.setattr(methods, "_DENSE", 500)
+    X, queries = random.random((20_000, 5)), random.random((200, 5))
+    y, weights = (
+        np.sin(X.sum(axis=1)) + random.normal(0, 0.1, 20_000),
+        random.integers(0, 2, 20_000),
+    )
+    fits = [
+        pf.fit_spline(da.from_array(X, (rows, 2)), da.from_array(y), weights=weights, scale="none")
+        for rows in (3000, 20_000)
+    ]
+    assert_allclose(fits[0](queries), fits[1](queries), atol=1e-7)
+    in_memory = pf.fit_spline(X, y, weights=weights, scale="none")
+    assert np.std(fits[0](queries) - in_memory(queries)) < 0.01
+    assert fits[0].report.noise == pytest.approx(0.1, rel=0.05)
+    X[12_345, 3] = np.nan
+    with pytest.raises(pf.InputError, match="row 12345, column 3"):
+        pf.fit_spline(da.from_array(X, 3000), y)
+
+
+def test_a_small_dask_array_gives_the_usual_spline(cluster, field):
+    centres, values, X = field
+    lazy = pf.fit_spline(da.from_array(centres, 9), da.from_array(values, 11))
+    assert_array_equal(lazy(X), pf.fit_spline(centres, values)(X))
+
+
+def test_two_ranks_train_as_one(tmp_path):
+    def run(ranks):
+        launcher = "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
+        command = [sys.executable, "-m", *launcher, f"--nproc-per-node={ranks}", EXAMPLE]
+        subprocess.run(command, cwd=tmp_path, check=True, timeout=300)
+        return pf.load(tmp_path / "cascade.safetensors")
+
+    X = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    one, two = run(1)(X), run(2)(X)
+    assert np.std(one - X[:, 0] * X[:, 1]) < 0.02
+    assert_allclose(two, one, atol=1e-4)
+
+
+def test_the_optimiser_resumes_from_its_state():
+    from polyframe_torch.nn import Preconditioned
+
+    def train(weights, state, steps):
+        weights = torch.nn.Parameter(weights.detach().clone())
+        optimiser = Preconditioned([weights])
+        optimiser.load_state_dict(state or optimiser.state_dict())
+        for _ in range(steps):
+            optimiser.zero_grad()
+            optimiser.step(lambda: (weights.cumsum(0) - 1).square().sum().backward())
+        return weights, optimiser.state_dict()
+
+    start = torch.rand(5, 3, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(train(*train(start, None, 7), 8)[0], train(start, None, 15)[0])

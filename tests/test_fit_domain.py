@@ -1,0 +1,134 @@
+"""Fitted domains."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+from sklearn.metrics import roc_auc_score
+
+import polyframe as pf
+from benchmarks.shapes import lifted, roll, sheet, sphere
+from polyframe.seam.choice import host
+
+SOURCES = {
+    "smooth": lambda random, rows: roll(random, rows)[0],
+    "noisy": lambda random, rows: roll(random, rows, noise=0.3)[0],
+    "uneven": lambda random, rows: np.c_[sphere(random, rows, 1), random.random(rows) ** 3],
+    "mixed units": lambda random, rows: random.normal(size=(rows, 4)) * [1, 1e3, 1e-3, 50],
+    "heavy tails and codes": lambda random, rows: np.c_[
+        random.lognormal(size=(rows, 3)), random.integers(0, 3, rows), np.ones(rows)
+    ],
+    "components": lambda random, rows: sphere(random, rows, 2) * random.choice([1, 9], (rows, 1)),
+    "one column": lambda random, rows: random.normal(size=rows),
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_fresh_points_are_accepted_at_the_stated_rate(random, source):
+    sample, fresh = (SOURCES[source](random, rows) for rows in (4000, 8000))
+    assert 0.98 < pf.fit_domain(sample).contains(fresh).mean() < 0.997
+    assert 0.87 < pf.fit_domain(sample, coverage=0.9).contains(fresh).mean() < 0.93
+
+
+def test_a_sparse_part_is_covered_too(random):
+    dense, sparse, fresh = (random.random((rows, 2)) for rows in (5000, 500, 2000))
+    domain = pf.fit_domain(np.r_[dense, 2 + 10 * sparse])
+    assert domain.contains(2 + 10 * fresh).mean() > 0.93
+    assert not domain.contains([[1.2, 0.5]])
+
+
+@pytest.mark.parametrize("stray", [0, 1, 3])
+def test_points_off_a_sheet_are_rejected(backend, random, stray):
+    domain = pf.fit_domain(np.r_[sheet(random, 200), 50 * np.eye(3)[:stray]])
+    fresh = sheet(random, 300)
+    assert domain.dim == 2
+    assert not domain.contains(50 * np.eye(3)).any()
+    assert domain.contains(fresh).mean() > 0.96
+    assert not domain.contains(fresh * [1.5, 1.5, 1]).any()
+    assert not domain.contains(fresh * [1, 1, 0] + [0, 0, 4]).any()
+
+
+def test_outliers_in_the_sample_are_outside_unless_they_recur(random):
+    X = random.normal(size=(2000, 3))
+    assert 0.985 < pf.fit_domain(X).contains(X).mean() < 0.995
+    assert not pf.fit_domain(np.r_[X, [[9, 9, 9]]]).contains([9, 9, 9])
+    assert pf.fit_domain(np.r_[X, [[9, 9, 9]] * 500]).contains([9, 9, 9])
+
+
+def test_a_small_offset_is_seen(random):
+    domain, X = (
+        pf.fit_domain(roll(random, 5000)[0]),
+        [roll(random, 1000, off=d)[0] for d in (0, 0.1)],
+    )
+    assert roc_auc_score(np.repeat([0, 1], 1000), domain.score(np.concatenate(X))) > 0.98
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3, 5, 8])
+def test_the_dimension_is_exact(random, dim):
+    for X in (sphere(random, 1500, dim), random.random((1500, dim))):
+        assert pf.fit_domain(lifted(random, X, 40, noise=0.005)).dim == dim
+        assert pf.fit_domain(X).dim == dim
+
+
+def test_units_repeats_and_order_do_not_matter(random):
+    sample, X = sheet(random, 500), sheet(random, 50) * [1.02, 1.02, 1]
+    expected = pf.fit_domain(sample).score(X)
+    assert_array_equal(
+        pf.fit_domain(random.permutation(np.tile(sample, (3, 1)))).score(X), expected
+    )
+    stretched = pf.fit_domain(sample * [1, 1, 1e4] + 6e6)
+    expected = pf.fit_domain(sample, scale="spread").score(X)
+    assert_allclose(stretched.score(X * [1, 1, 1e4] + 6e6), expected, rtol=1e-4)
+    tangents = stretched.tangent(X * [1, 1, 1e4] + 6e6)
+    assert_allclose(tangents.mT @ tangents, np.tile(np.eye(2), (50, 1, 1)), atol=1e-12)
+
+
+def test_projection(backend, random):
+    sample, feet = sheet(random, 2000), sheet(random, 40)
+    for domain in (pf.fit_domain(sample), pf.Domain(sample, dim=2, radius=0.15)):
+        assert_allclose(domain.project(feet * [1.03, 1.03, 1]), feet, atol=3e-3)
+        beyond = domain.project(feet * [1, 1, 0] + [0, 0, 4])
+        assert_allclose(beyond[:, 2], 1, atol=0.05)
+        assert_allclose(np.hypot(*beyond.T[:2]), 1, atol=3e-3)
+
+
+def test_rows_are_independent(backend, random):
+    frame = pd.DataFrame(sheet(random, 300), columns=list("abc"))
+    domain, X = pf.fit_domain(frame), sheet(random, 6)
+    for method in (domain.score, domain.project):
+        broken, expected = X.copy(), method(X)
+        broken[2, 0] = expected[2] = np.nan
+        assert_allclose(method(broken), expected)
+        assert_allclose(method(pd.DataFrame(X[4:5, ::-1], columns=list("cba"))), expected[4:5])
+        assert len(method(X[:0])) == 0
+
+
+@pytest.mark.parametrize(
+    ("X", "settings", "message"),
+    [
+        (np.ones((30, 3)), {}, "1 distinct rows"),
+        (np.eye(9), {"coverage": 99}, "between 0 and 1"),
+        (np.eye(9), {"dim": 10}, "dim"),
+        (np.eye(9), {"dim": 3, "neighbours": 3}, "neighbours"),
+        (np.eye(9), {"scale": "minmax"}, "spread"),
+    ],
+)
+def test_bad_input_is_named(X, settings, message):
+    with pytest.raises(pf.InputError, match=message):
+        pf.fit_domain(X, **settings)
+
+
+def test_a_thin_sample_in_many_columns_is_searched_exactly(random):
+    points = lifted(random, roll(random, 8100)[0], 14)
+    found = host().search(points[100:])(points[:100], 5)
+    assert_array_equal(found, np.argsort(cdist(points[:100], points[100:]))[:, :5])
+
+
+@pytest.mark.parametrize("size", [1, 2, 4, 9, 16])
+@pytest.mark.parametrize("unit", [1e-170, 1, 1e170])
+def test_small_eigenproblems_of_any_size_and_rank(random, size, unit):
+    half = random.normal(size=(99, size, size)) * (random.random((99, 1, size)) < 0.6)
+    values, vectors = host().eigh(half @ half.mT * unit)
+    assert_allclose(values / unit, np.linalg.eigvalsh(half @ half.mT), atol=1e-12)
+    assert_allclose(vectors * (values / unit)[:, None] @ vectors.mT, half @ half.mT, atol=1e-12)
