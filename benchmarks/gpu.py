@@ -103,7 +103,7 @@ def training():
             return backend.asarray(np.array(array, dtype))
 
         network = Network(backend, 28, (0, 0), [*[200] * 19, 1])
-        trainer, start = Preconditioned(network, labelled=False), network.initial(random)
+        trainer, start = Preconditioned(network, labelled=False, thrift=0), network.initial(random)
         state = trainer.start([place(values[None]) for values in start], place([0]))
         batch = place(rows), place(1e-3)
 

@@ -116,6 +116,12 @@ def test_pure_noise_is_not_learned(random):
     assert model(X[1]).std() < 0.3
 
 
+def test_unneeded_inputs_are_muted(random):
+    X = random.normal(size=(600, 200))
+    y = X[:, :4].sum(axis=1)
+    assert relative_error(pf.fit_cascade(X[:400], y[:400], members=1), X[400:], y[400:]) < 0.3
+
+
 def test_heavy_tails_and_a_stray_cell_do_no_harm(random):
     Z = random.normal(size=(2500, 2))
     X, y = np.c_[np.exp(2 * Z[:, 0]), Z[:, 1]], np.tanh(Z[:, 0]) * Z[:, 1]

@@ -122,7 +122,7 @@ def fit_cascade(
         shape = (0, 0) if batches.knots is None else batches.knots.marks.shape
         network = Network(backend, table.inputs, shape, [*plan.widths, table.outputs])
         network.refuse_if_too_large(plan.members, batches.size, np.dtype(dtype).itemsize)
-        stepper = TRAINERS[trainer](network, labelled)
+        stepper = TRAINERS[trainer](network, labelled, plan.thrift)
         training = Training(network, stepper, batches, labelled, plan.epochs)
         identity = repr(
             (table.digest, getattr(held, "digest", held), plan, loss, trainer, settings)

@@ -41,12 +41,16 @@ def judge(labelled: bool, outputs: Array, targets: Array, weights: Array) -> tup
 
     scores = np.moveaxis(outputs, -1, 0)
     scores = scores - scores.max(axis=0)
+    typical = scores.mean()
     right = np.take_along_axis(scores, targets.astype(int)[None, :, None, :, 0], axis=0)[0]
 
     def loss(log_temperature: float) -> float:
         sharpness = math.exp(-log_temperature)
-        chances = np.exp(right * sharpness) / np.exp(scores * sharpness).sum(axis=0)
-        return -float(np.sum(shares * np.log(chances.mean(axis=1) + 1e-30)))
+        totals = np.exp(scores * sharpness).sum(axis=0)
+        chances = np.exp(right * sharpness) / totals
+        # Two rows of any label, as by Laplace's rule: a few right answers prove no certainty.
+        doubt = 2 / shares.size * (np.log(totals).mean() - typical * sharpness)
+        return float(doubt - np.sum(shares * np.log(chances.mean(axis=1) + 1e-30)))
 
     low, high = map(math.log, _TEMPERATURES)
     best = minimize_scalar(loss, bounds=(low, high), method="bounded", options={"xatol": 0.05})

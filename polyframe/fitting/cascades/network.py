@@ -20,7 +20,7 @@ CHANNELS = 2
 class Network:
     """Profiles, then layers. Every parameter has the members on its first axis.
 
-    The layers of one shape are one ``(S, count, 2n + 1, m)`` parameter. The last parameter, if
+    After the first, the layers of one shape are one ``(S, count, 2n + 1, m)`` parameter. The last parameter, if
     there are profiles, is their ``(S, CHANNELS, p, K)`` heights at the knots.
 
     A row of data holds the n squashed inputs, then for each profile the knot below and the share
@@ -32,9 +32,9 @@ class Network:
     ) -> None:
         self.backend, self.inputs, self.profiles = backend, inputs, profiles
         self._shapes = list(pairwise([inputs + CHANNELS * profiles[0], *sizes]))
-        self._groups = [
-            [i for i, shape in enumerate(self._shapes) if shape == kind]
-            for kind in dict.fromkeys(self._shapes)
+        later = list(enumerate(self._shapes))[1:]
+        self._groups = [[0]] + [
+            [i for i, shape in later if shape == kind] for kind in dict.fromkeys(self._shapes[1:])
         ]
         self.depth, self.outputs = len(sizes), sizes[-1]
         self.count = len(self._groups) + bool(profiles[0])

@@ -9,12 +9,16 @@ FEWEST_STEPS = 8
 
 @dataclass(frozen=True)
 class Recipe:
-    """The hidden widths, the members, the rows in a batch, and the most epochs."""
+    """The hidden widths, the members, the rows in a batch, and the most epochs.
+
+    `thrift` is how hard unneeded inputs are muted, as a multiple of the decay of all values.
+    """
 
     widths: tuple[int, ...]
     members: int
     batch: int
     epochs: int
+    thrift: float
 
     def length(self, rows: int) -> float:
         """That of a scaled row. Short rows give smoother cascades, but take more steps to learn."""
@@ -28,4 +32,5 @@ def recipe(rows: int, inputs: int) -> Recipe:
     members = 8 if rows < max(2500, 100 * inputs) else 4
     batch = 256 if rows < 25_000 or members > 4 else 512 if rows < 250_000 else 1024
     epochs = 80 if rows < 250 else 150 if rows < 2500 else 60 * min(math.sqrt(50_000 / rows), 1)
-    return Recipe(widths, members, batch, max(round(epochs), 4))
+    thrift = min(2000 * inputs / rows * min(2500 / rows, 1), 60)
+    return Recipe(widths, members, batch, max(round(epochs), 4), thrift)

@@ -8,7 +8,7 @@ from polyframe.fitting.cascades import preconditioned
 from polyframe.fitting.cascades.losses import loss_and_slope
 from polyframe.fitting.cascades.network import Network
 from polyframe.fitting.cascades.preconditioned import Moments
-from polyframe.seam.arrays import Array
+from polyframe.seam.arrays import Array, Namespace, squared_norms
 from polyframe.seam.backend import Backend
 
 _WARM_UP, _SHALLOW = 0.05, 8
@@ -22,7 +22,8 @@ _DAMPING = 0.2
 class Trainer(ABC):
     """The state is the sum of the batches' losses, the parameters, and then a trainer's own."""
 
-    def __init__(self, network: Network, labelled: bool) -> None:
+    def __init__(self, network: Network, labelled: bool, thrift: float) -> None:
+        self._thrift = thrift
         self._network, self._backend, self._labelled = network, network.backend, labelled
 
     def start(self, parameters: list[Array], profiled: Array) -> list[Array]:
@@ -53,8 +54,8 @@ class Preconditioned(Trainer):
     Its own state is `profiled`, the starting parameters, and the moments of each parameter.
     """
 
-    def __init__(self, network: Network, labelled: bool) -> None:
-        super().__init__(network, labelled)
+    def __init__(self, network: Network, labelled: bool, thrift: float) -> None:
+        super().__init__(network, labelled, thrift)
         self._compiled, self._first_moment = (
             self._backend.compile_step(self._update),
             2 * network.count + 2,
@@ -98,11 +99,21 @@ class Preconditioned(Trainer):
             else:
                 change, moments = preconditioned.direction(backend, moments, found[i])
                 change = change + decay * (parameters[i] - starts[i])
+                if i == 0:
+                    change = change + decay * self._thrift * _by_input(xp, parameters[0])
                 if change.shape[1] > _SHALLOW:  # the changes of many layers add up
                     change = change * (_SHALLOW / change.shape[1])
             parameters[i] = parameters[i] - rate * change
             own += moments
         return [state[0] + loss, *parameters, *own]
+
+
+def _by_input(xp: Namespace, values: Array) -> Array:
+    """The slope of a group lasso on each input's two centres, which mutes the unneeded ones."""
+    n, squares = values.shape[-2] // 2, squared_norms(xp, values) + 1e-30
+    squares = squares[..., 1 : n + 1, :] + squares[..., n + 1 :, :]
+    pulls = 1 / (xp.sqrt(squares / xp.mean(squares, axis=-2, keepdims=True)) + 0.1)
+    return values * xp.concat([xp.zeros_like(pulls[..., :1, :]), pulls, pulls], axis=-2)
 
 
 def _by_rises(backend: Backend, moments: Moments, gradient: Array) -> tuple[Array, Moments]:

@@ -8,6 +8,8 @@ from polyframe.seam.choice import host
 
 _PROBES, _MOST_ROWS, _COARSE_ROWS = 48, 50_000, 2000
 _COUNTS = (16, 32, 64, 128, 256)
+_JUMP = 2.5
+"""A ball that grows by this much to hold twice the rows has reached another cluster."""
 _GAP, _ROWS_A_DIMENSION = 3.0, 8
 """With fewer rows than this for each dimension, chance alone opens gaps in a spectrum."""
 
@@ -28,6 +30,12 @@ def estimate(backend: Backend, sample: Array, random: np.random.Generator) -> tu
         search = backend.search(backend.asarray(some))
         nearest = backend.to_numpy(search(backend.asarray(probes), most))
         for count in [c for c in _COUNTS if c < most] + [most]:
+            outer, inner = (
+                np.linalg.norm(some[nearest[:, c - 1]] - probes, axis=1)
+                for c in (count, count // 2)
+            )
+            if count > _COUNTS[0] and np.median(outer - _JUMP * inner) > 0:
+                break
             spectrum = _spectrum(some[nearest[:, :count]])[: max(count // _ROWS_A_DIMENSION, 1) + 1]
             if (gaps := np.flatnonzero(spectrum[:-1] > _GAP * spectrum[1:])).size:
                 return int(gaps[0]) + 1, count * rows // size if count > 16 * (

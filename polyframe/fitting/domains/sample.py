@@ -8,10 +8,13 @@ import numpy as np
 
 from polyframe.errors import InputError
 from polyframe.fitting.domains.dimension import estimate
+from polyframe.fitting.domains.units import spreads
 from polyframe.inputs import column_names, table, whole
 from polyframe.seam.arrays import Array
 from polyframe.seam.backend import Backend
 from polyframe.seam.choice import host
+
+_RESOLUTION = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +30,10 @@ class Sample:
     def read(cls, X: Any) -> "Sample":
         """Rows come in an order that keeps neighbours close, whatever order they were given in."""
         given = table(X, "X", host())
-        rows = np.ascontiguousarray(given, float) + 0.0  # merges the two zeros
-        keys = rows.view(np.dtype((np.void, 8 * rows.shape[1])))[:, 0]
+        rows = np.ascontiguousarray(given, float)
+        # Rows that differ by rounding alone are repeats. Adding zero merges its two signs.
+        keys = np.round(rows / (_RESOLUTION * spreads(rows))) + 0.0
+        keys = keys.view(np.dtype((np.void, 8 * rows.shape[1])))[:, 0]
         _, first, places = np.unique(keys, return_index=True, return_inverse=True)
         if len(first) < 3:
             raise InputError(

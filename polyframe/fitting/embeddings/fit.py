@@ -67,14 +67,8 @@ def fit_embedding(
     with backend.scope():
         dim, count = sizes(backend, sample.rows, dim, neighbours, np.random.default_rng(seed))
         domain = calibrate(backend, sample, np.ones(n), dim, count, 0.99, progress)
-        # Chance gaps cut a curve unless each row reaches far; elsewhere long edges cut corners.
-        joined = (
-            min(count, _JOINED)
-            if dim > 1
-            else min(_JOINED + rows.bit_length(), max(rows // 8, count))
-        )
-        joined = count if neighbours else max(joined, (dim + 2) * (method != "gse"))
-        fitted = max(min(2 * count, rows // 4), joined + 1)
+        joined = count if neighbours else _joined(rows, dim, count, method)
+        fitted = max(min(2 * count, rows // 4), joined + 1, count + 1)
         tangents, around = _describe(
             Nearest(backend, domain._sample, fitted), backend, dim, progress
         )
@@ -93,6 +87,13 @@ def fit_embedding(
         arrays = {"values": coordinates, "slopes": slopes, "parts": parts, "places": sample.places}
         arrays = {name: backend.asarray(array) for name, array in arrays.items()}
         return Embedding(domain, count=joined + 1, distortion=distortion, **arrays)
+
+
+def _joined(rows: int, dim: int, count: int, method: str) -> int:
+    """Chance gaps cut a curve unless each row reaches far; elsewhere long edges cut corners."""
+    if dim == 1:
+        return min(_JOINED + rows.bit_length(), max(rows // 8, count))
+    return min(count, _JOINED if method == "gse" else max(_JOINED, 2 * dim))
 
 
 def _describe(finder: Nearest, backend: Backend, dim: int, progress: bool) -> tuple[Array, Array]:
