@@ -89,7 +89,7 @@ def perceptron(X, y):
 
 def single(folder):
     X, y, queries, true = load(folder, "kin40k")
-    settings = {"widths": [32] * 8, "epochs": 20, "members": 1, "validation": 0}
+    settings = {"widths": [32] * 8, "epochs": 17, "members": 1, "validation": 0}
     with threadpool_limits(1):
         models, seconds = zip(
             once(lambda: ours(X, y, **settings)), once(lambda: perceptron(X, y)), strict=True

@@ -222,6 +222,7 @@ def test_a_few_rows_and_a_constant_target(random, rows):
         ({"widths": [10**6] * 2}, "GB"),
         ({"validation": 1.5}, "share"),
         ({"validation": ([[0, 1, 2]], [0])}, "inputs"),
+        ({"validation": ([[0, 1]], [1e30]), "epochs": 1}, "never finite"),
         ({"weights": [1, -1, 1]}, "negative"),
         ({"time_limit": 0}, "seconds"),
     ],

@@ -146,12 +146,14 @@ class GpuBackend(Backend):
 
     def polytope_basis(self, X: Array) -> Array:
         result = self.xp.empty((*X.shape[:-1], 2 * X.shape[-1] + 1), dtype=X.dtype, device=X.device)
-        self.layer(self.contiguous(X), None, result)
+        if 0 not in X.shape:
+            self.layer(self.contiguous(X), None, result)
         return result
 
     def polytope_gradient(self, X: Array, G: Array) -> Array:
         result = self.xp.empty(X.shape, dtype=X.dtype, device=X.device)
-        self.layer(self.contiguous(X), self.contiguous(G), result)
+        if 0 not in X.shape:
+            self.layer(self.contiguous(X), self.contiguous(G), result)
         return result
 
     def _bind(

@@ -28,7 +28,8 @@ def interpolate(
     def pull_back(G: Array) -> Array:
         grid = xp.arange(heights.shape[-1], dtype=G.dtype, device=backend.device)
         hats = 1 - xp.abs(xp.astype(knots, G.dtype)[..., None] - grid + shares[..., None])
-        by_heights = backend.matmul(xp.permute_dims(G, (0, 2, 1, 3)), xp.clip(hats, min=0.0))
+        hats = xp.maximum(hats, xp.zeros_like(grid))
+        by_heights = backend.matmul(xp.permute_dims(G, (0, 2, 1, 3)), hats)
         return xp.permute_dims(by_heights, (0, 2, 1, 3))
 
     return low + rise * shares[:, None, ...], pull_back

@@ -111,6 +111,8 @@ class Training:
         """The best layers, their profiles' heights unless flat, their epoch and temperature."""
         progress, knots, heights = self._decided(progress), self._batches.knots, None
         best, ((_, epoch),), temperature = progress.best, progress.records, 1.0
+        if not epoch:
+            raise InputError("the loss on `validation` is never finite; check it for huge values")
         if self._validator and knots and self._backend.xp.any(best[-1] != 0):
             heights = self._validator.smoothed(best[:-1], best[-1], knots)
             best = [*best[:-1], heights]
