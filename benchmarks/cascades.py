@@ -109,7 +109,8 @@ def single(folder):
             ("500 layers of 25, 6 epochs", {"widths": [25] * 500, "epochs": 6}),
         ]:
             model, seconds = once(lambda: ours(X, y, **settings | changed))
-            yield f"| `kin40k`, {work} | | {error(model(queries), true, y):.3f} in {seconds:.3g} s | | |"
+            found = error(model(queries), true, y)
+            yield f"| `kin40k`, {work} | | {found:.3f} in {seconds:.3g} s | | |"
 
 
 def mnist(folder):

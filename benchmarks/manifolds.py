@@ -38,7 +38,8 @@ def coverage(_):
     }
     for name, source in sources.items():
         sample, fresh = np.split(source(25_000), [5000])
-        yield f"| fresh points of {name} | | {pf.fit_domain(sample).contains(fresh).mean():.1%} inside | | |"
+        inside = pf.fit_domain(sample).contains(fresh).mean()
+        yield f"| fresh points of {name} | | {inside:.1%} inside | | |"
 
 
 def novelty(folder):
@@ -67,7 +68,8 @@ def novelty(folder):
         }
         areas = {peer: roc_auc_score(new, found) for peer, found in peers.items()}
         peer = max(areas, key=areas.get)
-        yield f"| {name}: AUROC | {peer}, the best | {roc_auc_score(new, score):.4f} | {areas[peer]:.4f} | |"
+        ours = roc_auc_score(new, score)
+        yield f"| {name}: AUROC | {peer}, the best | {ours:.4f} | {areas[peer]:.4f} | |"
         yield row(f"{name}: fit and score", "LOF", seconds, theirs)
 
 
@@ -82,7 +84,8 @@ def dimension(folder):
     for name, shape in shapes.items():
         found = [pf.fit_domain(lifted(random, shape(dim), 100, 0.003)).dim for dim in range(1, 9)]
         yield f"| dimension of 1- to 8-D {name} in 100-D | | {' '.join(map(str, found))} | | |"
-    yield f"| dimension of `isomap_faces` | | {pf.fit_domain(np.load(folder / 'isomap_faces.npz')['X']).dim} | | |"
+    faces = pf.fit_domain(np.load(folder / "isomap_faces.npz")["X"])
+    yield f"| dimension of `isomap_faces` | | {faces.dim} | | |"
     X = lifted(random, sphere(random, 5000, 8), 100, 0.003)
     ours, (_, theirs) = (
         best(lambda: estimate(host(), X, random)),
@@ -136,7 +139,8 @@ def embedding(folder):
             ).mean()
             for k in range(5, 13)
         )
-        yield f"| `isomap_faces`, `dim={dim}`: mean R² | Isomap at its best | {ours:.3f} | {theirs:.3f} | |"
+        work = f"`isomap_faces`, `dim={dim}`: mean R²"
+        yield f"| {work} | Isomap at its best | {ours:.3f} | {theirs:.3f} | |"
 
 
 GROUPS = [million, coverage, novelty, dimension, contains, embedding]

@@ -66,7 +66,8 @@ def test_the_current_format_has_a_file_of_every_kind(made):
 def test_a_torch_operator_opens_without_torch(tmp_path):
     values = torch.tensor([1.0, 3.0], requires_grad=True)
     pf.Package(torch.tensor([0.0, 1.0]), values).save(tmp_path / "model")
-    code = "import sys, polyframe as pf; print(pf.load('model')([1.0]).round(6), 'torch' in sys.modules)"
+    code = "import sys, polyframe as pf\n"
+    code += "print(pf.load('model')([1.0]).round(6), 'torch' in sys.modules)"
     assert (
         subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
         == "[3.] False\n"

@@ -14,6 +14,8 @@ from polyframe.seam.backend import Backend
 
 _FLAT = 1e-3
 """No offset from a plane counts as less than this share of the distance from the neighbours."""
+_SAME = 0.05
+"""A query this much nearer to one row than to the next is all but that row."""
 
 
 def misfits(near: Neighbourhoods, dim: int) -> Array:
@@ -96,7 +98,7 @@ class CalibratedDomain(Domain):
             xp.hypot(found[:, :1], found[:, 1:]),
             gather(xp, self._outlying, near.rows[:, 0]),
         )
-        return xp.where(own < 0, apart * score, xp.maximum(score, (1 - apart) * own))
+        return xp.where(own < 0, apart * score, xp.maximum(score, (1 - apart / _SAME) * own))
 
     def _enter(self, X: Array) -> Array:
         return X / self._scale

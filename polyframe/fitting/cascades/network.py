@@ -20,8 +20,8 @@ CHANNELS = 2
 class Network:
     """Profiles, then layers. Every parameter has the members on its first axis.
 
-    After the first, the layers of one shape are one ``(S, count, 2n + 1, m)`` parameter. The last parameter, if
-    there are profiles, is their ``(S, CHANNELS, p, K)`` heights at the knots.
+    After the first, the layers of one shape are one ``(S, count, 2n + 1, m)`` parameter. The last
+    parameter, if there are profiles, is their ``(S, CHANNELS, p, K)`` heights at the knots.
 
     A row of data holds the n squashed inputs, then for each profile the knot below and the share
     of the way to the next, then the targets and the weight.

@@ -56,22 +56,24 @@ def calibrate(
     (kept,) = np.nonzero(relative[:, 1] < _STRAY)
     limits = np.quantile(relative[kept], 0.98, axis=0)
     scores = np.hypot(*(relative / limits).T)
-    # A fresh score is as likely to fall in any of the gaps between these.
-    rank = min(math.ceil(coverage * (len(kept) + 1)), len(kept)) - 1
 
     # A row still shapes its neighbours' misfits, as a fresh point would not. Remove it from those
-    # too, for the rows nearest the edge; the other scores move by the typical factor.
-    size = min(len(kept), 4 + 2**21 // (count**2 * points.shape[1]), 500)
-    some = kept[np.argsort(scores[kept])][np.clip(rank - size // 2, 0, len(kept) - size) :][:size]
+    # too, for rows spread over the higher scores; the rest move like the next of them in rank.
+    ranked = kept[np.argsort(scores[kept])]
+    upper = ranked[int(len(kept) * max(coverage - 0.15, 0)) :]
+    size = min(len(upper), 8 + 2**22 // (count**2 * points.shape[1]), 2000)
+    some = upper[np.linspace(0, len(upper) - 1, size).astype(int)]
     pairs = backend.asarray(np.c_[rows[some].ravel(), some.repeat(count)])
     without = backend.to_numpy(finder.without(pairs, lambda near: misfits(near, dim)))
     without = steadied(without, ceilings[rows[some].ravel()])
     fresh = ratios(
         np, own[some], without, np.arange(size * count).reshape(size, count), weights[some]
     )
-    fresh = np.hypot(*(fresh / limits).T)
-    scores *= np.median(fresh / scores[some])
-    scores[some] = fresh
+    factors = np.hypot(*(fresh / limits).T) / scores[some]
+    scores[upper] *= factors[np.arange(len(upper)) * size // len(upper)]
+    scores[ranked[: -len(upper)]] *= np.median(factors)
+    # A fresh score is as likely to fall in any of the gaps between these.
+    rank = min(math.ceil(coverage * (len(kept) + 1)), len(kept)) - 1
     edge = np.sort(scores[kept])[rank] * (1 + 1e-9)
 
     repeats = np.bincount(sample.places)
