@@ -136,6 +136,8 @@ def test_compare_reports_agreement_and_disagreement(field, monkeypatch):
     zero = staticmethod(lambda _: lambda X: 0 * X[:, :1])
     monkeypatch.setattr(type(package.to("torch:cpu").backend), "kernel_sum", zero)
     assert {row.backend: row.error for row in pf.compare(package, X)}["torch:cpu"] == 1
+    table = [line.split() for line in str(pf.compare(package, X)).splitlines()]
+    assert {(line[0], line[-1]) for line in table} >= {("numpy", "passed"), ("torch:cpu", "FAILED")}
 
 
 def test_thread_limits_are_respected():
