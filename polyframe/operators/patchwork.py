@@ -115,6 +115,10 @@ class Patchwork(RandomFunction):
         return f"<Patchwork: {sizes}, on {self._backend}>"
 
     @cached_property
+    def _width(self) -> int:
+        return self._inputs + self._outputs + 1
+
+    @cached_property
     def _in_parallel(self) -> bool:
         return True
 
