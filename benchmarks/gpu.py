@@ -12,9 +12,9 @@ import polyframe as pf
 from benchmarks import timing
 from benchmarks.cpu import KERNEL, problem
 from benchmarks.timing import row
+from polyframe.backend.choice import load
 from polyframe.fitting.cascades.network import Network
 from polyframe.fitting.cascades.trainers import Preconditioned
-from polyframe.seam.choice import load
 from polyframe_torch.backend import TorchBackend
 
 BACKENDS = ("cupy", "torch:cuda")

@@ -13,8 +13,8 @@ from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 import polyframe as pf
 from benchmarks.shapes import explained, lifted, rigid_error, roll, sphere
 from benchmarks.timing import best, figures, once, row
+from polyframe.backend.choice import host
 from polyframe.fitting.domains.dimension import estimate
-from polyframe.seam.choice import host
 
 NEEDS_DATA = True
 random = np.random.default_rng(2)

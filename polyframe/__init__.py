@@ -1,5 +1,8 @@
 """Polyharmonic spline packages, cascades and data domains, on any array backend."""
 
+from polyframe.backend.base import Backend
+from polyframe.backend.choice import backends, use_backend
+from polyframe.backend.plugins import BackendSpec, hookimpl
 from polyframe.comparison import compare
 from polyframe.errors import BackendError, FactorisationError, FileError, InputError, PolyframeError
 from polyframe.fitting.cascades.fit import fit_cascade
@@ -8,16 +11,13 @@ from polyframe.fitting.embeddings.embedding import Embedding
 from polyframe.fitting.embeddings.fit import fit_embedding
 from polyframe.fitting.model import Model
 from polyframe.fitting.splines.fit import fit_spline
-from polyframe.operators.cascade import Cascade
-from polyframe.operators.domain import Domain
-from polyframe.operators.hausdorff import hausdorff
-from polyframe.operators.kernel import Kernel
+from polyframe.operators.cascades.cascade import Cascade
 from polyframe.operators.loading import load
-from polyframe.operators.package import Package
-from polyframe.operators.patchwork import Patchwork
-from polyframe.seam.backend import Backend
-from polyframe.seam.choice import backends, use_backend
-from polyframe.seam.plugins import BackendSpec, hookimpl
+from polyframe.operators.manifolds.domain import Domain
+from polyframe.operators.manifolds.hausdorff import hausdorff
+from polyframe.operators.splines.kernel import Kernel
+from polyframe.operators.splines.package import Package
+from polyframe.operators.splines.patchwork import Patchwork
 
 __all__ = [
     "Backend",

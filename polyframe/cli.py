@@ -11,8 +11,8 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
+from polyframe.backend import choice
 from polyframe.errors import PolyframeError
-from polyframe.seam import choice
 
 app = typer.Typer(
     help="Splines, cascades and data domains.", add_completion=False, no_args_is_help=True

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from polyframe.backend.arrays import Array
+from polyframe.backend.choice import backends
+from polyframe.data.inputs import on_host
 from polyframe.errors import InputError
-from polyframe.inputs import on_host
 from polyframe.operators.base import Function
-from polyframe.operators.domain import Domain
-from polyframe.seam.arrays import Array
-from polyframe.seam.choice import backends
+from polyframe.operators.manifolds.domain import Domain
 
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4}
 

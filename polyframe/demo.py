@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 
 import polyframe as pf
 from polyframe import plot
-from polyframe.seam.arrays import Array
+from polyframe.backend.arrays import Array
 
 
 def run(picture: Path) -> None:

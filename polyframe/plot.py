@@ -7,16 +7,16 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from polyframe.backend.arrays import Array
+from polyframe.backend.choice import host
+from polyframe.data.frames import by_name
+from polyframe.data.inputs import on_host, table
 from polyframe.errors import InputError
 from polyframe.fitting.embeddings.embedding import Embedding
 from polyframe.fitting.model import Model
-from polyframe.frames import by_name
-from polyframe.inputs import on_host, table
 from polyframe.operators.base import Function, Operator
-from polyframe.operators.domain import Domain
-from polyframe.operators.package import Package
-from polyframe.seam.arrays import Array
-from polyframe.seam.choice import host
+from polyframe.operators.manifolds.domain import Domain
+from polyframe.operators.splines.package import Package
 
 __all__ = ["domain", "embedding", "history", "surface"]
 

@@ -17,10 +17,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 import polyframe as pf
-from polyframe.frames import column_names
-from polyframe.inputs import on_host, read
-from polyframe.seam.arrays import Array
-from polyframe.seam.choice import host, owner
+from polyframe.backend.arrays import Array
+from polyframe.backend.choice import host, owner
+from polyframe.data.frames import column_names
+from polyframe.data.inputs import on_host, read
 
 __all__ = [
     "CascadeClassifier",

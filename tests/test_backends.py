@@ -14,7 +14,7 @@ from conftest import GPUS
 from numpy.testing import assert_allclose
 
 import polyframe as pf
-from polyframe.seam.choice import load, move
+from polyframe.backend.choice import load, move
 
 PLUGIN = """
 import numpy, polyframe as pf

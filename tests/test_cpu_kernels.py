@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from benchmarks.shapes import lifted, roll
-from polyframe.seam.choice import host
+from polyframe.backend.choice import host
 from polyframe_numpy.screening import Screen
 from polyframe_numpy.trees import Tree
 

@@ -7,8 +7,8 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import polyframe as pf
+from polyframe.backend.choice import host
 from polyframe.fitting.cascades.network import Network
-from polyframe.seam.choice import host
 
 QUICK = {"widths": [8], "epochs": 3}
 

@@ -6,8 +6,8 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from polyframe.seam.launch import GRADIENT, MATRIX, SUM, Variant
-from polyframe.seam.radial import Radial
+from polyframe.backend.launch import GRADIENT, MATRIX, SUM, Variant
+from polyframe.backend.radial import Radial
 from polyframe_conformance.probe import Probe
 from polyframe_conformance.suite import cases, perform
 from polyframe_cupy import sources

@@ -10,7 +10,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import polyframe as pf
-from polyframe.seam import memory
+from polyframe.backend import memory
 from polyframe_numpy import threads
 
 CAPPED = """

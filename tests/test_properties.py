@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import polyframe as pf
 from benchmarks.shapes import lifted, rigid_error, sheet
-from polyframe.seam.choice import host
+from polyframe.backend.choice import host
 
 KERNELS = [None, *map(pf.Kernel.classical, range(1, 6))]
 PLAIN = pf.Backend("plain", np, "cpu")

@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 from saved.write import answers, operators
 
 import polyframe as pf
-from polyframe import files
+from polyframe.storage import files
 
 SAVED = sorted(Path(__file__).with_name("saved").glob("*/*.safetensors"))
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import polyframe as pf
-from polyframe.seam.arrays import Array
+from polyframe.backend.arrays import Array
 from polyframe_conformance.operators import expect_function
 from polyframe_conformance.probe import Check, Probe, require
 from polyframe_conformance.references import Reference, references

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from polyframe import FactorisationError
-from polyframe.seam.arrays import Array
-from polyframe.seam.radial import Radial
-from polyframe.seam.sums import Expansion
+from polyframe.backend.arrays import Array
+from polyframe.backend.radial import Radial
+from polyframe.backend.sums import Expansion
 from polyframe_conformance.probe import Check, Probe, raises
 from polyframe_conformance.references import Reference, references
 

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 import polyframe as pf
+from polyframe.backend.arrays import Array
 from polyframe.operators.base import Function
-from polyframe.seam.arrays import Array
 from polyframe_conformance.operations import cotangent
 from polyframe_conformance.probe import Check, Probe, raises, require
 from polyframe_conformance.references import Reference, references

@@ -8,8 +8,8 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from polyframe import Backend
+from polyframe.backend.arrays import Array
 from polyframe.comparison import TOLERANCES
-from polyframe.seam.arrays import Array
 
 
 class Probe:

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from polyframe.seam.arrays import Array
+from polyframe.backend.arrays import Array
 
 Reference: TypeAlias = dict[str, Array]
 

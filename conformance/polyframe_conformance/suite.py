@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from polyframe import Backend, PolyframeError
-from polyframe.seam.choice import load
+from polyframe.backend.choice import load
 from polyframe_conformance import fits, operations, operators
 from polyframe_conformance.probe import Check, Probe
 

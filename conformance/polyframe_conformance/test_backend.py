@@ -3,7 +3,7 @@
 import pytest
 
 from polyframe import Backend
-from polyframe.seam.choice import choose
+from polyframe.backend.choice import choose
 from polyframe_conformance.probe import Check, Probe
 from polyframe_conformance.suite import cases, perform
 

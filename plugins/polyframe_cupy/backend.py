@@ -9,9 +9,9 @@ import array_api_compat.cupy as xp
 import cupy
 import numpy as np
 
-from polyframe.seam.arrays import Array
-from polyframe.seam.launch import GpuBackend, Kernel, Variant
-from polyframe.seam.solvers import Factor, Solver
+from polyframe.backend.arrays import Array
+from polyframe.backend.launch import GpuBackend, Kernel, Variant
+from polyframe.backend.solvers import Factor, Solver
 from polyframe_cupy import solvers, sources
 
 _TF32 = os.environ.get("CUPY_TF32", "0") != "0"

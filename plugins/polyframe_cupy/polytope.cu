@@ -1,4 +1,4 @@
-// The cascade layer, one warp to a row. polyframe.seam.polytope has the formulas.
+// The cascade layer, one warp to a row. polyframe.backend.polytope has the formulas.
 
 constexpr double LN2 = 0.6931471805599453;
 

@@ -7,8 +7,8 @@ import numpy as np
 from cupy_backends.cuda.libs import cublas, cusolver
 from cupyx.scipy.linalg import lu_factor, lu_solve, solve_triangular
 
-from polyframe.seam.arrays import Array, same_stack
-from polyframe.seam.solvers import Factor, Solver, member_by_member, not_definite
+from polyframe.backend.arrays import Array, same_stack
+from polyframe.backend.solvers import Factor, Solver, member_by_member, not_definite
 
 
 def cholesky(matrix: Array) -> Factor:

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from importlib.resources import files
 
-from polyframe.seam import launch, polytope
-from polyframe.seam.launch import Variant
-from polyframe.seam.radial import log2_series
+from polyframe.backend import launch, polytope
+from polyframe.backend.launch import Variant
+from polyframe.backend.radial import log2_series
 
 THREADS = 128
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from polyframe import Backend
-from polyframe.seam.arrays import Array
-from polyframe.seam.neighbours import Search
-from polyframe.seam.polytope import PullBack
-from polyframe.seam.profiles import look_up
-from polyframe.seam.radial import Radial
-from polyframe.seam.solvers import Factor, Solver
-from polyframe.seam.sums import Expansion
+from polyframe.backend.arrays import Array
+from polyframe.backend.neighbours import Search
+from polyframe.backend.polytope import PullBack
+from polyframe.backend.profiles import look_up
+from polyframe.backend.radial import Radial
+from polyframe.backend.solvers import Factor, Solver
+from polyframe.backend.sums import Expansion
 from polyframe_numpy.threads import blas_threads, each, thread_count
 
 _WIDE = 64

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from polyframe.seam.arrays import Array
+from polyframe.backend.arrays import Array
 from polyframe_numpy.lanes import contract, load_rows
 from polyframe_numpy.threads import share
 from polyframe_numpy.tracing import VECTOR_BYTES, Trace, compiled

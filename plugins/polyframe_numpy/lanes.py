@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from polyframe.seam.radial import log2_series
+from polyframe.backend.radial import log2_series
 from polyframe_numpy.tracing import Trace
 from polyframe_numpy.values import Memory, Value
 

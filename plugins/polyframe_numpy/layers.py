@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from polyframe.seam.arrays import Array, stack_members
-from polyframe.seam.polytope import PullBack, cardinal
+from polyframe.backend.arrays import Array, stack_members
+from polyframe.backend.polytope import PullBack, cardinal
 from polyframe_numpy.polytope import BYTES, kernel, scratch_bytes
 from polyframe_numpy.threads import share
 

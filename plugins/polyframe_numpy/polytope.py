@@ -24,7 +24,7 @@ def scratch_bytes(inputs: int, padded_outputs: int) -> int:
 
 
 class _Rows:
-    """A vector of rows in one layer. The formulas are those of `polyframe.seam.polytope`."""
+    """A vector of rows in one layer. The formulas are those of `polyframe.backend.polytope`."""
 
     def __init__(self, trace: Trace, scratch: Value, numbers: Value, n: Value, m: Value) -> None:
         self.trace, self.n, self.m, self.k = trace, n, m, 2 * n + 1

@@ -9,8 +9,8 @@ from functools import cache
 
 import numpy as np
 
-from polyframe.seam.arrays import Array, by_rows
-from polyframe.seam.choice import host
+from polyframe.backend.arrays import Array, by_rows
+from polyframe.backend.choice import host
 from polyframe_numpy.ranking import Ranking
 from polyframe_numpy.tracing import Trace, compiled
 from polyframe_numpy.values import Memory, Value

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from polyframe.seam.arrays import Array
-from polyframe.seam.neighbours import Search
+from polyframe.backend.arrays import Array
+from polyframe.backend.neighbours import Search
 from polyframe_numpy.screening import Screen
 from polyframe_numpy.trees import Tree
 

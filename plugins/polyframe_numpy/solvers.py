@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cython_lapack, lapack
 
-from polyframe.seam.arrays import Array, stack_members
-from polyframe.seam.solvers import Factor, Solver, member_by_member, not_definite
+from polyframe.backend.arrays import Array, stack_members
+from polyframe.backend.solvers import Factor, Solver, member_by_member, not_definite
 from polyframe_numpy.threads import blas_threads, share, thread_count
 
 _THREADED = 700

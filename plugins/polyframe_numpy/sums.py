@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from polyframe.seam.arrays import Array, stack_members
-from polyframe.seam.radial import Radial
-from polyframe.seam.sums import Expansion
+from polyframe.backend.arrays import Array, stack_members
+from polyframe.backend.radial import Radial
+from polyframe.backend.sums import Expansion
 from polyframe_numpy.kernels import KINDS, UNROLLED, elementwise, kernel, scratch_bytes
 from polyframe_numpy.threads import share
 from polyframe_numpy.tracing import VECTOR_BYTES

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from polyframe.seam.arrays import Array
+from polyframe.backend.arrays import Array
 from polyframe_numpy.ranking import Ranking
 from polyframe_numpy.threads import share
 from polyframe_numpy.tracing import VECTOR_BYTES, Trace, compiled

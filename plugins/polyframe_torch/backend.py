@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from polyframe import Backend
-from polyframe.seam.arrays import Array
-from polyframe.seam.solvers import Factor, Solver, not_definite
+from polyframe.backend.arrays import Array
+from polyframe.backend.solvers import Factor, Solver, not_definite
 from polyframe_torch.autograd import Differentiable, is_tracked
 
 

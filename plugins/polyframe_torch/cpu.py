@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import torch
 
-from polyframe.seam.arrays import Array
-from polyframe.seam.choice import host
-from polyframe.seam.neighbours import Search
-from polyframe.seam.polytope import PullBack
-from polyframe.seam.radial import Radial
-from polyframe.seam.sums import Expansion
+from polyframe.backend.arrays import Array
+from polyframe.backend.choice import host
+from polyframe.backend.neighbours import Search
+from polyframe.backend.polytope import PullBack
+from polyframe.backend.radial import Radial
+from polyframe.backend.sums import Expansion
 from polyframe_torch.backend import TorchBackend
 
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 
 import torch
 
-from polyframe.seam.arrays import Array
+from polyframe.backend.arrays import Array
 from polyframe_torch.backend import TorchBackend
 
 

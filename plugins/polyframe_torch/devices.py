@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import array_api_compat.torch as xp
 import torch
 
-from polyframe.seam.arrays import has_float64
+from polyframe.backend.arrays import has_float64
 from polyframe_torch.backend import TorchBackend
 from polyframe_torch.cpu import CpuBackend
 from polyframe_torch.cuda import CudaBackend

@@ -2,9 +2,9 @@
 
 import triton
 
-from polyframe.seam import polytope
-from polyframe.seam.arrays import Array
-from polyframe.seam.launch import MATRIX, GpuBackend, Kernel, Variant
+from polyframe.backend import polytope
+from polyframe.backend.arrays import Array
+from polyframe.backend.launch import MATRIX, GpuBackend, Kernel, Variant
 from polyframe_torch import sums
 from polyframe_torch.cuda import CudaBackend
 from polyframe_torch.polytope import layer

@@ -3,7 +3,7 @@
 import torch
 
 from polyframe import Backend
-from polyframe.seam.arrays import Array
+from polyframe.backend.arrays import Array
 from polyframe_torch.backend import TorchBackend
 from polyframe_torch.cpu import CpuBackend
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch.optim.optimizer import ParamsT
 
+from polyframe.backend.choice import owner
 from polyframe.fitting.cascades import preconditioned
 from polyframe.fitting.cascades.preconditioned import Moments
-from polyframe.seam.choice import owner
 
 
 class Preconditioned(torch.optim.Optimizer):

@@ -1,4 +1,4 @@
-"""The cascade layer in Triton. `polyframe.seam.polytope` has the formulas."""
+"""The cascade layer in Triton. `polyframe.backend.polytope` has the formulas."""
 
 import triton
 import triton.language as tl

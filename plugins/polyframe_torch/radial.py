@@ -5,7 +5,7 @@ import math
 import triton
 import triton.language as tl
 
-from polyframe.seam.radial import log2_series
+from polyframe.backend.radial import log2_series
 
 # Triton's interpreter cannot run PTX, so it takes the exact forms of the approximate instructions.
 _PTX = tl.constexpr(not triton.knobs.runtime.interpret)

@@ -1,9 +1,9 @@
-"""Fused kernel sums in Triton. `polyframe.seam.launch.Kernel` describes their arguments."""
+"""Fused kernel sums in Triton. `polyframe.backend.launch.Kernel` describes their arguments."""
 
 import triton
 import triton.language as tl
 
-from polyframe.seam import launch
+from polyframe.backend import launch
 from polyframe_torch.radial import radial
 
 _GRADIENT, _MATRIX = tl.constexpr(launch.GRADIENT), tl.constexpr(launch.MATRIX)

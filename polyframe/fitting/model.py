@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from polyframe.backend.arrays import Array
+from polyframe.data.inputs import on_host
 from polyframe.errors import InputError
-from polyframe.inputs import on_host
 from polyframe.operators.base import Function
 from polyframe.operators.storage import stored
-from polyframe.seam.arrays import Array
 
 
 @stored

@@ -9,16 +9,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from array_api_compat import is_dask_array
 
+from polyframe.backend.arrays import Array, Namespace, by_rows
+from polyframe.backend.base import Backend
+from polyframe.backend.choice import load, move, owner
+from polyframe.backend.memory import require_memory
+from polyframe.data.frames import by_name
+from polyframe.data.inputs import as_query, common_stack, read
 from polyframe.errors import InputError
-from polyframe.files import Location, write_tree
-from polyframe.frames import by_name
-from polyframe.inputs import as_query, common_stack, read
 from polyframe.operators.lazy import lazily
 from polyframe.operators.storage import Stored, carried, encoded
-from polyframe.seam.arrays import Array, Namespace, by_rows
-from polyframe.seam.backend import Backend
-from polyframe.seam.choice import load, move, owner
-from polyframe.seam.memory import require_memory
+from polyframe.storage.files import Location, write_tree
 
 
 class Operator(Stored, ABC):

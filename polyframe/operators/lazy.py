@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from polyframe.inputs import as_query
-from polyframe.seam.arrays import Array
+from polyframe.backend.arrays import Array
+from polyframe.data.inputs import as_query
 
 
 def lazily(answer: Callable[..., Array], inputs: int, X: Array, *G: Any) -> Array:

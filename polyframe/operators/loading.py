@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from polyframe.backend.base import Backend
+from polyframe.backend.choice import choose
 from polyframe.errors import FileError
-from polyframe.files import Location, read_tree
 from polyframe.operators.base import Operator
 from polyframe.operators.storage import decoded
-from polyframe.seam.backend import Backend
-from polyframe.seam.choice import choose
+from polyframe.storage.files import Location, read_tree
 
 
 def load(path: Location, *, backend: str | Backend | None = None) -> Any:

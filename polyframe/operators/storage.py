@@ -6,9 +6,9 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from polyframe.backend.arrays import Array
+from polyframe.backend.base import Backend
 from polyframe.errors import InputError
-from polyframe.seam.arrays import Array
-from polyframe.seam.backend import Backend
 
 T = TypeVar("T")
 

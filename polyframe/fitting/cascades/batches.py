@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from polyframe.backend.arrays import Array
+from polyframe.backend.base import Backend
+from polyframe.backend.choice import host
 from polyframe.fitting.cascades.encoding import Knots, Squashing
 from polyframe.fitting.cascades.recipe import FEWEST_STEPS, Recipe
 from polyframe.fitting.cascades.table import Table
-from polyframe.seam.arrays import Array
-from polyframe.seam.backend import Backend
-from polyframe.seam.choice import host
 
 _BUFFER, _SAMPLE = 2**26, 2**22
 """Cells that are on the backend at once, and from which the scaling is found."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polyframe.backend.arrays import Array, Namespace, gather
 from polyframe.operators.storage import stored
-from polyframe.seam.arrays import Array, Namespace, gather
 
 _LINEAR = 3.0
 """Up to about this many spreads from the median, a column is scaled linearly."""

@@ -10,8 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from polyframe.backend.base import Backend
+from polyframe.backend.choice import choose
+from polyframe.data.frames import by_name, column_names
+from polyframe.data.inputs import one_of, whole
 from polyframe.errors import InputError
-from polyframe.files import Location
 from polyframe.fitting.cascades.batches import Batches
 from polyframe.fitting.cascades.losses import LOSSES
 from polyframe.fitting.cascades.model import CascadeModel
@@ -22,13 +25,10 @@ from polyframe.fitting.cascades.trainers import TRAINERS
 from polyframe.fitting.cascades.training import Progress, Training
 from polyframe.fitting.model import Model, Report
 from polyframe.fitting.progress import counting
-from polyframe.frames import by_name, column_names
-from polyframe.inputs import one_of, whole
-from polyframe.operators.cascade import Cascade
-from polyframe.operators.layer import Layer
+from polyframe.operators.cascades.cascade import Cascade
+from polyframe.operators.cascades.layer import Layer
 from polyframe.operators.storage import carried
-from polyframe.seam.backend import Backend
-from polyframe.seam.choice import choose
+from polyframe.storage.files import Location
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from polyframe.backend.arrays import Array
+from polyframe.data.inputs import on_host
 from polyframe.errors import InputError
-from polyframe.inputs import on_host
-from polyframe.seam.arrays import Array
 
 
 def read_labels(data: Any, name: str) -> Array:

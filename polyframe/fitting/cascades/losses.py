@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from polyframe.seam.arrays import Array, Namespace, squared_norms
+from polyframe.backend.arrays import Array, Namespace, squared_norms
 
 LOSSES = ("squared", "cross-entropy")
 _TEMPERATURES = 0.4, 8.0

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from polyframe.backend.arrays import Array
+from polyframe.backend.profiles import look_up
 from polyframe.errors import InputError
 from polyframe.fitting.cascades.encoding import Knots, Squashing
 from polyframe.fitting.cascades.losses import softmax
 from polyframe.fitting.model import Model
-from polyframe.operators.cascade import Cascade
-from polyframe.seam.arrays import Array
-from polyframe.seam.profiles import look_up
+from polyframe.operators.cascades.cascade import Cascade
 
 
 class CascadeModel(Model):

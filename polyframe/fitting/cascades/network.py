@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from polyframe.seam import polytope
-from polyframe.seam.arrays import Array
-from polyframe.seam.backend import Backend
-from polyframe.seam.memory import require_memory
+from polyframe.backend import polytope
+from polyframe.backend.arrays import Array
+from polyframe.backend.base import Backend
+from polyframe.backend.memory import require_memory
 
 _DEEP = 16
 """Past this many layers, each starts as a random rotation."""

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from polyframe.seam.arrays import Array
-from polyframe.seam.backend import Backend
+from polyframe.backend.arrays import Array
+from polyframe.backend.base import Backend
 
 RATE = 0.03
 LONGEST = 300

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from polyframe.errors import InputError
-from polyframe.fitting.cascades.labels import read_labels
-from polyframe.frames import same_order
-from polyframe.inputs import (
+from polyframe.backend.arrays import Array
+from polyframe.data.frames import same_order
+from polyframe.data.inputs import (
     as_matrix,
     check_size,
     not_finite,
@@ -18,7 +17,8 @@ from polyframe.inputs import (
     row_weights,
     same_rows,
 )
-from polyframe.seam.arrays import Array
+from polyframe.errors import InputError
+from polyframe.fitting.cascades.labels import read_labels
 
 _CELLS, _SMALL, _FEW = 2**20, 1000, 32
 _SEARCHED = 250_000

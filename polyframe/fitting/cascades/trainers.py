@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from polyframe.backend.arrays import Array, Namespace, squared_norms
+from polyframe.backend.base import Backend
 from polyframe.fitting.cascades import preconditioned
 from polyframe.fitting.cascades.losses import loss_and_slope
 from polyframe.fitting.cascades.network import Network
 from polyframe.fitting.cascades.preconditioned import Moments
-from polyframe.seam.arrays import Array, Namespace, squared_norms
-from polyframe.seam.backend import Backend
 
 _WARM_UP, _SHALLOW = 0.05, 8
 _PROFILE_RATE, _FEWEST_KNOTS = 25.0, 128

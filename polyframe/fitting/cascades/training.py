@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from polyframe.backend.arrays import Array, gather
 from polyframe.errors import FactorisationError, InputError, PolyframeError
-from polyframe.files import Location, read_tree, write_tree
 from polyframe.fitting.cascades.batches import Batches
 from polyframe.fitting.cascades.network import Network
 from polyframe.fitting.cascades.trainers import Trainer
 from polyframe.fitting.cascades.validation import Validator
-from polyframe.seam.arrays import Array, gather
+from polyframe.storage.files import Location, read_tree, write_tree
 
 _TRIAL, _MARGIN = 0.3, 0.99
 """After this share of the epochs, profiles are kept if they bring the loss below this share."""

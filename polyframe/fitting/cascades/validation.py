@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from polyframe.backend.arrays import Array, by_rows, gather
 from polyframe.fitting.cascades.encoding import Knots
 from polyframe.fitting.cascades.losses import judge
 from polyframe.fitting.cascades.network import Network
-from polyframe.seam.arrays import Array, by_rows, gather
 
 _PIECES, _TOLERANCE = (6, 24), 1.002
 """A profile becomes a cubic spline of so many pieces, if the loss grows by less than this."""

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
+from polyframe.backend.arrays import Array, by_rows
+from polyframe.backend.choice import host
+from polyframe.backend.memory import require_memory
 from polyframe.fitting.domains.sample import Sample
 from polyframe.fitting.progress import counting
-from polyframe.operators.calibrated import CalibratedDomain, misfits, ratios
-from polyframe.operators.finders import Measure, Nearest
-from polyframe.operators.neighbourhoods import Neighbourhoods
-from polyframe.seam.arrays import Array, by_rows
-from polyframe.seam.choice import host
-from polyframe.seam.memory import require_memory
+from polyframe.operators.manifolds.calibrated import CalibratedDomain, misfits, ratios
+from polyframe.operators.manifolds.finders import Measure, Nearest
+from polyframe.operators.manifolds.neighbourhoods import Neighbourhoods
 
 _CEILINGS = np.array([3.0, 1.25])
 """A row's misfits count as at most so many times its neighbours', or it would excuse itself."""

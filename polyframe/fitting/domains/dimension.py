@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from polyframe.seam.arrays import Array
-from polyframe.seam.backend import Backend
-from polyframe.seam.choice import host
+from polyframe.backend.arrays import Array
+from polyframe.backend.base import Backend
+from polyframe.backend.choice import host
 
 _PROBES, _MOST_ROWS, _COARSE_ROWS = 48, 50_000, 2000
 _COUNTS = (16, 32, 64, 128, 256)

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from polyframe.backend.base import Backend
+from polyframe.backend.choice import choose
+from polyframe.data.inputs import read_scale
 from polyframe.errors import InputError
 from polyframe.fitting.domains import units
 from polyframe.fitting.domains.calibration import calibrate, survey
 from polyframe.fitting.domains.sample import Sample, sizes
-from polyframe.inputs import read_scale
-from polyframe.operators.domain import Domain
-from polyframe.operators.finders import Nearest
-from polyframe.seam.backend import Backend
-from polyframe.seam.choice import choose
+from polyframe.operators.manifolds.domain import Domain
+from polyframe.operators.manifolds.finders import Nearest
 
 
 def fit_domain(

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from polyframe.backend.arrays import Array
+from polyframe.backend.base import Backend
+from polyframe.backend.choice import host
+from polyframe.data.frames import column_names
+from polyframe.data.inputs import table, whole
 from polyframe.errors import InputError
 from polyframe.fitting.domains.dimension import estimate
 from polyframe.fitting.domains.units import spreads
-from polyframe.frames import column_names
-from polyframe.inputs import table, whole
-from polyframe.seam.arrays import Array
-from polyframe.seam.backend import Backend
-from polyframe.seam.choice import host
 
 _RESOLUTION = 1e-8
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from polyframe.seam.arrays import Array
-from polyframe.seam.choice import host
+from polyframe.backend.arrays import Array
+from polyframe.backend.choice import host
 
 _SMALL, _WIDE, _ROWS, _PROBES = 0.1, 32, 4000, 400
 _VISIBLE = 0.03

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from polyframe.operators.calibrated import CalibratedDomain
-from polyframe.operators.chart import Chart
-from polyframe.operators.domain import Domain
-from polyframe.seam.arrays import Array
-from polyframe.seam.choice import host
-from polyframe.seam.neighbours import Search
+from polyframe.backend.arrays import Array
+from polyframe.backend.choice import host
+from polyframe.backend.neighbours import Search
+from polyframe.operators.manifolds.calibrated import CalibratedDomain
+from polyframe.operators.manifolds.chart import Chart
+from polyframe.operators.manifolds.domain import Domain
 
 
 class Embedding(Chart):

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from polyframe.backend.arrays import Array
+from polyframe.backend.base import Backend
+from polyframe.backend.choice import choose, host
+from polyframe.backend.memory import require_memory
+from polyframe.data.inputs import one_of
 from polyframe.fitting.domains.calibration import calibrate, measured, survey
 from polyframe.fitting.domains.sample import Sample, sizes
 from polyframe.fitting.embeddings.embedding import Embedding
-from polyframe.inputs import one_of
-from polyframe.operators.finders import Nearest
-from polyframe.operators.neighbourhoods import Neighbourhoods
-from polyframe.seam.arrays import Array
-from polyframe.seam.backend import Backend
-from polyframe.seam.choice import choose, host
-from polyframe.seam.memory import require_memory
+from polyframe.operators.manifolds.finders import Nearest
+from polyframe.operators.manifolds.neighbourhoods import Neighbourhoods
 
 _JOINED, _FOLDED = 8, 0.35
 """The usual edges from a row, and a distortion that no manifold with one chart should need."""

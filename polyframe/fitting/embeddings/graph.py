@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from polyframe.seam.arrays import Array, by_rows
-from polyframe.seam.choice import host
+from polyframe.backend.arrays import Array, by_rows
+from polyframe.backend.choice import host
 
 
 @dataclass(frozen=True, eq=False)

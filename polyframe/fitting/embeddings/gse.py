@@ -4,9 +4,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from polyframe.backend.arrays import Array
+from polyframe.backend.choice import host
 from polyframe.fitting.embeddings.graph import Graph, Laplacian, lowest
-from polyframe.seam.arrays import Array
-from polyframe.seam.choice import host
 
 _STEPS, _LEAST_WEIGHT = 12, 1e-4
 _RELIABLE, _LANDMARKS = 0.7, 64

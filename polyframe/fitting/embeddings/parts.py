@@ -5,10 +5,10 @@ import math
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
+from polyframe.backend.arrays import Array
 from polyframe.fitting.embeddings import gse, spectral
 from polyframe.fitting.embeddings.graph import Graph
 from polyframe.fitting.progress import counting
-from polyframe.seam.arrays import Array
 
 
 def split(

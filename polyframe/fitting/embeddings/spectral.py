@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
+from polyframe.backend.arrays import Array
 from polyframe.fitting.embeddings import gse
 from polyframe.fitting.embeddings.graph import Graph, factorised, lowest
-from polyframe.seam.arrays import Array
 
 
 def _locally(graph: Graph, function: Callable[[Array, Array], Array]) -> Array:

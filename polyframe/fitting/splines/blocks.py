@@ -6,12 +6,12 @@ import dask.array as da
 import numpy as np
 from dask.delayed import delayed
 
+from polyframe.backend.arrays import Array
+from polyframe.data.inputs import as_matrix, not_finite, on_host, read, same_rows
 from polyframe.errors import InputError
 from polyframe.fitting.splines.least_squares import Sums, normal_sums
 from polyframe.fitting.splines.points import Points
-from polyframe.inputs import as_matrix, not_finite, on_host, read, same_rows
-from polyframe.operators.package import Package
-from polyframe.seam.arrays import Array
+from polyframe.operators.splines.package import Package
 
 _SAMPLE = 10_000
 """The most rows that are brought to the caller."""

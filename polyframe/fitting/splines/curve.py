@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polyframe.backend.arrays import Array
 from polyframe.fitting.splines.points import Points
-from polyframe.seam.arrays import Array
 
 _BITS = 30
 _FEWEST = 500

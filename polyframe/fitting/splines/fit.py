@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_dask_array
 
+from polyframe.backend.arrays import Array
+from polyframe.backend.base import Backend
+from polyframe.backend.choice import choose, host
+from polyframe.data.frames import column_names, same_order
+from polyframe.data.inputs import examples, is_single, read, read_scale, row_weights
 from polyframe.errors import FactorisationError, InputError
 from polyframe.fitting.model import Report
 from polyframe.fitting.splines.methods import Fitter
 from polyframe.fitting.splines.model import SplineModel
 from polyframe.fitting.splines.points import Points
 from polyframe.fitting.splines.scales import RULES
-from polyframe.frames import column_names, same_order
-from polyframe.inputs import examples, is_single, read, read_scale, row_weights
-from polyframe.operators.kernel import Kernel
+from polyframe.operators.splines.kernel import Kernel
 from polyframe.operators.storage import carried
-from polyframe.seam.arrays import Array
-from polyframe.seam.backend import Backend
-from polyframe.seam.choice import choose, host
 
 
 def fit_spline(

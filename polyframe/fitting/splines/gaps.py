@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polyframe.backend.arrays import Array, Namespace
+from polyframe.backend.choice import host
 from polyframe.fitting.splines.smoothing import Trial, Validation
 from polyframe.operators.storage import stored
-from polyframe.seam.arrays import Array, Namespace
-from polyframe.seam.choice import host
 
 ROWS = 400
 _BLOCKS, _FEWEST = 32, 8

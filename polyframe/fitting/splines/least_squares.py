@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polyframe.backend.arrays import Array
 from polyframe.fitting.splines.points import Points
 from polyframe.fitting.splines.smoothing import Trial, Validation
-from polyframe.operators.package import Package
-from polyframe.seam.arrays import Array
+from polyframe.operators.splines.package import Package
 
 _BLOCK = 2048
 

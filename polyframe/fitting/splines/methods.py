@@ -7,6 +7,8 @@ from functools import partial
 
 import numpy as np
 
+from polyframe.backend.arrays import Array
+from polyframe.backend.base import Backend
 from polyframe.fitting.progress import counting
 from polyframe.fitting.splines import gaps
 from polyframe.fitting.splines.curve import Curve
@@ -16,12 +18,10 @@ from polyframe.fitting.splines.points import Points
 from polyframe.fitting.splines.scales import choose_scales
 from polyframe.fitting.splines.smoothing import Trial, Validation
 from polyframe.operators.base import RandomFunction
-from polyframe.operators.kernel import Kernel
-from polyframe.operators.package import Package
-from polyframe.operators.patchwork import Patches, Patchwork
-from polyframe.operators.system import refuse_if_too_large
-from polyframe.seam.arrays import Array
-from polyframe.seam.backend import Backend
+from polyframe.operators.splines.kernel import Kernel
+from polyframe.operators.splines.package import Package
+from polyframe.operators.splines.patchwork import Patches, Patchwork
+from polyframe.operators.splines.system import refuse_if_too_large
 
 _DENSE = 3000
 """Up to this many points get one package. Past half, its smoothing is chosen on patches."""

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
+from polyframe.backend.arrays import Array
 from polyframe.fitting.model import Model
 from polyframe.fitting.splines.gaps import Growth
 from polyframe.operators.base import RandomFunction
-from polyframe.seam.arrays import Array
 
 
 class SplineModel(Model, RandomFunction):

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from polyframe.backend.arrays import Array
+from polyframe.backend.choice import host
 from polyframe.fitting.splines.curve import Curve
-from polyframe.operators.cells import Cells
-from polyframe.operators.patchwork import Patches
-from polyframe.seam.arrays import Array
-from polyframe.seam.choice import host
+from polyframe.operators.splines.cells import Cells
+from polyframe.operators.splines.patchwork import Patches
 
 
 @dataclass(frozen=True)

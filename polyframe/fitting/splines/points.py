@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from polyframe.seam.arrays import Array
-from polyframe.seam.choice import host
+from polyframe.backend.arrays import Array
+from polyframe.backend.choice import host
 
 _NEIGHBOURS = 32
 _TOO_STEEP, _TOO_CLOSE = 3e-4, 1e-7

@@ -5,9 +5,9 @@ from itertools import chain
 
 import numpy as np
 
+from polyframe.backend.arrays import Array
+from polyframe.backend.radial import Radial
 from polyframe.fitting.splines.smoothing import Trial
-from polyframe.seam.arrays import Array
-from polyframe.seam.radial import Radial
 
 RULES = ("auto", "none", "spread", "learned")
 

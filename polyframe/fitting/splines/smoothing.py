@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polyframe.backend.arrays import Array
+from polyframe.backend.base import Backend
 from polyframe.fitting.splines.points import Points
-from polyframe.operators.kernel import Kernel
-from polyframe.operators.system import System
-from polyframe.seam.arrays import Array
-from polyframe.seam.backend import Backend
+from polyframe.operators.splines.kernel import Kernel
+from polyframe.operators.splines.system import System
 
 _INTERPOLATE = 1.02
 """Smoothing is used only if the error without it is this many times larger."""

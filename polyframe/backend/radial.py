@@ -1,0 +1,96 @@
+"""The radial part of a kernel, as a function of the squared distance."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from polyframe.backend.arrays import Array, Namespace
+
+
+@dataclass(frozen=True, eq=False)
+class Radial:
+    """phi(m) = ``m**power * (log * ln(m) + constant)``, taken as 0 where m = 0.
+
+    Attributes
+    ----------
+    order
+        1 to 5, for -r, r^2 ln r, r^3, -r^4 ln r and -r^5.
+    derivative
+        How often `slope` has been taken.
+    cutoff
+        ``(..., 1, 1)`` frequencies of the exact kernel, which adds a smooth remainder to phi.
+        None for every other kernel.
+    """
+
+    order: int
+    derivative: int = 0
+    cutoff: Array | None = None
+
+    @property
+    def slope(self) -> "Radial":
+        """2 dphi/dm, which times ``x - c`` is the gradient. P1 (48)."""
+        return replace(self, derivative=self.derivative + 1)
+
+    @property
+    def terms(self) -> tuple[float, float, float]:
+        """The power, log and constant. Whole powers carry the logarithm, and half powers none."""
+        sign = 1.0 if self.order in (2, 3) else -1.0
+        power = self.order / 2
+        log, constant = (0.0, sign) if self.order % 2 else (sign / 2, 0.0)
+        for _ in range(self.derivative):
+            power, log, constant = power - 1, 2 * power * log, 2 * (power * constant + log)
+        return power, log, constant
+
+    def __call__(self, xp: Namespace, squared: Array) -> Array:
+        power, log, constant = self.terms
+        # The argument is replaced too: masking only the result gives NaN gradients.
+        at_centre = squared <= xp.finfo(squared.dtype).smallest_normal
+        m = xp.where(at_centre, xp.ones_like(squared), squared)
+        phi = m**power * (log * xp.log(m) + constant if log else constant)
+        if self.cutoff is not None:
+            phi = phi + _remainder(xp, m, self.cutoff, self.derivative)
+        return xp.where(at_centre, xp.zeros_like(phi), phi)
+
+
+def _remainder(xp: Namespace, m: Array, cutoff: Array, derivative: int) -> Array:
+    """What P1 (3)-(5) adds to ``phi - (b + 1/2) m + c``, or a slope of it."""
+    u = cutoff * xp.sqrt(m)
+    sinc = xp.sin(u) / u
+    if derivative == 0:
+        # cos(u) - 1 is written as a square, or dividing by cutoff^2 would magnify its rounding.
+        return m * (1.5 - sinc - _cin(xp, u) - 2 * (xp.sin(u / 2) / u) ** 2)
+    if derivative == 1:
+        return 2 * (1 - sinc - _cin(xp, u))
+    return 2 * (sinc - 1) / m
+
+
+def _cin(xp: Namespace, u: Array) -> Array:
+    """The integral of (1 - cos w) / w from 0 to u: a series up to 4, a continued fraction past."""
+    square = xp.clip(u, max=4.0) ** 2
+    series = xp.zeros_like(u)
+    for j in range(16, 0, -1):
+        series = square * (1 / (2 * j * math.factorial(2 * j)) - series)
+    if not xp.any(u > 4):
+        return series
+    far = xp.clip(u, min=4.0)
+    real, imaginary = xp.ones_like(far), far
+    for j in range(48, 0, -1):  # E1(iu) = exp(-iu) / (real + i imaginary)
+        ratio = j * j / (real**2 + imaginary**2)
+        real, imaginary = 2 * j - 1 - ratio * real, far + ratio * imaginary
+    minus_ci = (real * xp.cos(far) - imaginary * xp.sin(far)) / (real**2 + imaginary**2)
+    return xp.where(u > 4, np.euler_gamma + xp.log(far) + minus_ci, series)
+
+
+@cache
+def log2_series(terms: int, reach: float = 3 - 2 * math.sqrt(2)) -> tuple[float, ...]:
+    """Coefficients, lowest first, of the polynomial p that fused kernels take logarithms with.
+
+    With s = (t - 1) / (t + 1) at most `reach` in size, log2 t = s p(s^2). The default covers t from
+    sqrt(1/2) to sqrt(2), where seven terms give the precision of float64.
+    """
+    largest = reach**2
+    taylor = np.polynomial.Polynomial(2 / np.arange(1, 32, 2) / math.log(2))
+    economised = taylor.convert(domain=[0, largest], kind=np.polynomial.Chebyshev).truncate(terms)
+    return tuple(map(float, economised.convert(kind=np.polynomial.Polynomial).coef))

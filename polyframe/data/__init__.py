@@ -1,0 +1,1 @@
+"""Reading data as people hold it, once, at the public edge."""

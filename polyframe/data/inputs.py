@@ -1,0 +1,201 @@
+"""Reading data as people hold it, once, at the public edge."""
+
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from polyframe.backend.arrays import Array, has_float64
+from polyframe.backend.base import Backend
+from polyframe.backend.choice import host, move, owner
+from polyframe.data.frames import other_than_numbers
+from polyframe.errors import InputError
+
+_READY = (np.dtype(np.float64), np.dtype(np.float32))
+_LARGEST = 1e60
+
+
+def read(data: Any, name: str) -> tuple[Array, Backend]:
+    """Give `data` as float32 or float64 in its own library, and that library's backend.
+
+    Half types become float32, and integers float64 where there is one. Missing cells become NaN.
+    """
+    if type(data) is np.ndarray and data.dtype in _READY:
+        return data, host()
+    source = owner(data)
+    if source is host():
+        data = _as_numpy(data, name)
+    xp = source.xp
+    if data.dtype in (xp.float64, xp.float32):
+        return data, source
+    if xp.isdtype(data.dtype, "complex floating"):
+        raise InputError(f"`{name}` is complex; pass its real and imaginary parts as columns")
+    single = xp.isdtype(data.dtype, "real floating") and xp.finfo(data.dtype).bits <= 32
+    with source.scope():
+        single = single or not has_float64(xp, data.device)
+        return xp.astype(data, xp.float32 if single else xp.float64, copy=False), source
+
+
+def on_host(data: Any) -> Any:
+    """An array of any library as NumPy's, outside autograd. Anything else is taken as it is."""
+    source = owner(data)
+    return data if source is host() else source.to_numpy(source.detach(data))
+
+
+def training(data: Any, name: str, backend: Backend, squared: bool = False) -> Array:
+    """Copy finite `data`, of one or more axes, to the backend. Say if it will be `squared`."""
+    array, source = read(data, name)
+    if array.ndim == 0 or 0 in array.shape:
+        raise InputError(f"`{name}` has shape {tuple(array.shape)}; it needs at least one row")
+    xp = backend.xp
+    array = move(array, source, backend)
+    array = xp.astype(array, array.dtype, copy=True)
+    if not np.isfinite(largest := backend.largest(xp.abs(array))):
+        raise not_finite(backend.to_numpy(backend.detach(array)), name)
+    if squared:
+        check_size(largest, name)
+    return array
+
+
+def check_size(largest: float, name: str) -> None:
+    """Refuse a table whose powers would leave the range of float64."""
+    if largest and not 1 / _LARGEST <= largest <= _LARGEST:
+        raise InputError(
+            f"the largest size in `{name}` is {largest:.1e}, and must be between "
+            f"{1 / _LARGEST:.0e} and {_LARGEST:.0e}; drop cells that mark missing data, or change "
+            "the units"
+        )
+
+
+def not_finite(cells: Array, name: str, rows: Array = None) -> InputError:
+    """Name the first bad cell of a host array, whose rows may have other numbers."""
+    index = tuple(int(i) for i in np.argwhere(~np.isfinite(cells))[0])
+    row = index[max(len(index) - 2, 0)]
+    column = f", column {index[-1]}" if len(index) > 1 else ""
+    member = f" of stack member {index[:-2]}" if len(index) > 2 else ""
+    return InputError(
+        f"`{name}` has {cells[index]} in row {row if rows is None else rows[row]}{column}{member}; "
+        "drop or fill cells that are missing or infinite"
+    )
+
+
+def table(data: Any, name: str, backend: Backend) -> Array:
+    """Like `training`, for one ``(rows, columns)`` table outside autograd. 1-D is one column."""
+    array, source = read(data, name)
+    if array.ndim > 2:
+        raise InputError(f"`{name}` has shape {tuple(array.shape)}; it must be (rows, columns)")
+    return as_matrix(training(source.detach(array), name, backend, squared=True))
+
+
+def examples(X: Any, Y: Any, backend: Backend) -> tuple[Array, Array]:
+    """Read the two tables of a fit, which have a row for each example."""
+    X, Y = table(X, "X", backend), table(Y, "Y", backend)
+    same_rows(X, Y, "X", "Y")
+    return X, Y
+
+
+def same_rows(X: Array, Y: Array, *names: str) -> None:
+    """Check that two tables have equally many rows."""
+    if X.shape[0] != Y.shape[0]:
+        sizes = f"`{names[0]}` has {X.shape[0]} rows and `{names[1]}` {Y.shape[0]}"
+        raise InputError(f"{sizes}; they must agree")
+
+
+def row_weights(data: Any, rows: int) -> Array:
+    """Read the weights of a fit, as a ``(rows, 1)`` host array."""
+    weights, source = read(1.0 if data is None else data, "weights")
+    weights = per_row(source.detach(weights), "weights", rows, host())
+    if weights.min() < 0 or weights.max() == 0:
+        raise InputError("`weights` must not be negative, nor all zero")
+    return np.broadcast_to(weights, (rows, 1))
+
+
+def read_scale(scale: Any, inputs: int, rules: Collection[str]) -> str | Array:
+    """Read the name of a rule, or ``(inputs,)`` positive divisors on the host."""
+    if isinstance(scale, str | None):
+        if (scale or "none") not in rules:
+            raise InputError(
+                f"`scale` is {scale!r}; pass {inputs} numbers or one of {', '.join(rules)}"
+            )
+        return scale or "none"
+    scales = per_row(scale, "scale", inputs, host())[:, 0] * np.ones(inputs)
+    if scales.min() <= 0:
+        raise InputError("`scale` must be positive")
+    return scales
+
+
+def per_row(data: Any, name: str, rows: int, backend: Backend) -> Array:
+    """Read one number, or one for each row, as a float64 column."""
+    array, _ = read(data, name)
+    if tuple(array.shape) not in ((), (rows,)):
+        raise InputError(f"`{name}` has shape {tuple(array.shape)}; pass one number, or {rows}")
+    array = training(array if array.ndim else array[None], name, backend)
+    return backend.xp.astype(array, backend.xp.float64)[:, None]
+
+
+def as_matrix(array: Array) -> Array:
+    """Make a 1-D array one column."""
+    return array[:, None] if array.ndim == 1 else array
+
+
+def as_query(X: Array, inputs: int, xp: Any) -> Array:
+    """Shape a query as ``(..., r, inputs)``. 1-D is many points of one input, else one point."""
+    if X.ndim < 2 and (inputs == 1 or X.shape == (inputs,)):
+        return xp.reshape(X, (X.shape[0] if X.ndim and inputs == 1 else 1, inputs))
+    if X.ndim < 2 or X.shape[-1] != inputs:
+        raise InputError(
+            f"`X` has shape {tuple(X.shape)}; it needs one row a point, and {inputs} columns"
+        )
+    return X
+
+
+def is_single(backend: Backend, *arrays: Array) -> bool:
+    """Whether all the arrays are float32."""
+    return all(array.dtype == backend.xp.float32 for array in arrays)
+
+
+def common_stack(**stacks: tuple[int, ...]) -> tuple[int, ...]:
+    """Broadcast the named stack shapes."""
+    try:
+        return np.broadcast_shapes(*stacks.values())
+    except ValueError:
+        given = ", ".join(f"{name} {tuple(stack)}" for name, stack in stacks.items())
+        raise InputError(f"the leading (stack) axes do not broadcast: {given}") from None
+
+
+def whole(value: Any, name: str, least: int, most: int | None = None) -> int:
+    """Check an integer setting."""
+    if hasattr(value, "__index__") and least <= value and (most is None or value <= most):
+        return operator.index(value)
+    allowed = f"at least {least}" if most is None else f"from {least} to {most}"
+    raise InputError(f"`{name}` is {value!r}; it must be an integer, {allowed}")
+
+
+def one_of(value: Any, name: str, allowed: Collection[str]) -> str:
+    """Check a setting that is a name."""
+    if isinstance(value, str) and value in allowed:
+        return value
+    raise InputError(f"`{name}` is {value!r}; it must be one of {', '.join(map(repr, allowed))}")
+
+
+def _as_numpy(data: Any, name: str) -> Array:
+    if hasattr(data, "toarray"):
+        raise InputError(f"`{name}` is a sparse matrix; pass {name}.toarray()")
+    try:
+        array = np.asarray(data)
+        if array.dtype == object:
+            missing = np.asarray(data.isna()) if hasattr(data, "isna") else False
+            cells = np.where(missing, np.nan, array)
+            imaginary = any(isinstance(cell, complex | np.complexfloating) for cell in cells.flat)
+            array = cells.astype(np.complex128 if imaginary else np.float64)
+    except (TypeError, ValueError) as error:
+        if columns := other_than_numbers(data):
+            raise InputError(
+                f"the columns {columns} of `{name}` do not have a numeric type; drop them, or "
+                "encode them: categories as one-hot columns, and times as seconds"
+            ) from None
+        raise InputError(f"`{name}` is not a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biufc":
+        raise InputError(f"`{name}` holds {array.dtype} items; it must hold numbers")
+    return np.where(data.mask, np.nan, array) if np.ma.is_masked(data) else array

@@ -1,0 +1,1 @@
+"""Packages stacked in depth."""

@@ -1,0 +1,1 @@
+"""Domains and charts of the manifold that a sample lies on."""

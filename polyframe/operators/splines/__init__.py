@@ -1,0 +1,1 @@
+"""Packages of polyharmonic splines: their kernels, solvers and sums."""

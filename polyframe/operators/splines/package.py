@@ -1,0 +1,250 @@
+"""Many polyharmonic splines on shared centres."""
+
+import copy
+import math
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any, ClassVar
+
+from polyframe.backend.arrays import Array, by_rows, members, squared_norms
+from polyframe.backend.base import Backend
+from polyframe.backend.choice import choose
+from polyframe.data.frames import column_names, same_order
+from polyframe.data.inputs import as_matrix, common_stack, is_single, per_row, training
+from polyframe.errors import InputError
+from polyframe.operators.base import RandomFunction
+from polyframe.operators.splines.frame import DEFAULT_CUTOFF, Frame
+from polyframe.operators.splines.kernel import Kernel
+from polyframe.operators.splines.repeats import Repeats
+from polyframe.operators.splines.rounding import single_reach
+from polyframe.operators.splines.spline import Spline
+from polyframe.operators.splines.system import System
+from polyframe.operators.splines.tail import Tail, tail_terms
+
+
+class Package(RandomFunction):
+    """The splines that take `values` at `centres`, solved with one factorisation.
+
+    Parameters
+    ----------
+    centres
+        ``(..., k, n)``, or ``(k,)`` for one input. Leading axes are stacks, and broadcast.
+    values
+        ``(..., k, m)``, or ``(k,)`` for one output, whose axis results then drop.
+    kernel
+        By default ``Kernel.from_cutoff(0.01 / diameter)``, so that units do not matter.
+    smoothing
+        Added to the kernel matrix's diagonal: a number, or one for each centre. Zero interpolates.
+    backend
+        A name such as ``"torch:cuda"``. By default, the library that holds the data.
+
+    Examples
+    --------
+    >>> import polyframe as pf
+    >>> corners = [[0, 0], [1, 0], [0, 1], [1, 1]]
+    >>> p = pf.Package(corners, [0, 1, 2, 3], kernel=pf.Kernel.classical())
+    >>> p([[0.5, 0.25]]).round(6), p.jacobian([[0.5, 0.25]]).round(6)
+    (array([1.]), array([[1., 2.]]))
+    """
+
+    _PARTS: ClassVar[tuple[str, ...]] = (
+        *RandomFunction._PARTS,
+        "_kernel",
+        "_centres",
+        "_values",
+        "_smoothing",
+        "_frame",
+        "_weights",
+        "_beta",
+        "_single_centres",
+    )
+
+    def __init__(
+        self,
+        centres: Any,
+        values: Any,
+        *,
+        kernel: Kernel | None = None,
+        smoothing: Any = 0.0,
+        backend: str | Backend | None = None,
+    ) -> None:
+        if not isinstance(kernel, Kernel | None):
+            raise InputError(f"`kernel` is {kernel!r}; pass a Kernel, such as Kernel.classical(2)")
+        self._backend, self._kernel = choose(backend, centres, values), kernel
+        xp, self._feature_names = self._backend.xp, column_names(centres)
+        same_order(centres=centres, values=values, smoothing=smoothing)
+        with self._backend.scope():
+            centres = as_matrix(training(centres, "centres", self._backend, squared=True))
+            self._single_centres = is_single(self._backend, centres)
+            self._centres, self._inputs = xp.astype(centres, xp.float64), centres.shape[-1]
+            self._smoothing = per_row(smoothing, "smoothing", centres.shape[-2], self._backend)
+            if self._backend.largest(-self._smoothing) > 0:
+                raise InputError("`smoothing` must not be negative")
+            self._frame = Frame.around(self._backend, self._centres, kernel)
+            self._fit(values)
+
+    @property
+    def centres(self) -> Array:
+        """``(..., k, n)``"""
+        return self._copy(self._centres)
+
+    @property
+    def values(self) -> Array:
+        """``(..., k, m)``, or ``(k,)`` if they were given so."""
+        return self._copy(self._values[..., 0] if self._flat else self._values)
+
+    @property
+    def coefficients(self) -> Array:
+        """Lambda of P1 (10), in the caller's units and the shape of `values`."""
+        with self._backend.scope():
+            coefficients = self._weights / self._frame.diameter**self._order
+        return self._copy(coefficients[..., 0] if self._flat else coefficients)
+
+    @property
+    def kernel(self) -> Kernel | None:
+        """The kernel; None for the default on a stack of centres, where each has its own."""
+        if self._kernel is None and self._centres.ndim == 2:
+            return Kernel.from_cutoff(DEFAULT_CUTOFF / self._backend.largest(self._frame.diameter))
+        return self._kernel
+
+    @property
+    def smoothing(self) -> float | Array:
+        """A number, or ``(k,)``."""
+        if self._smoothing.shape[0] == 1:
+            return self._backend.largest(self._smoothing)
+        return self._copy(self._smoothing[:, 0])
+
+    def with_values(self, values: Any) -> "Package":
+        """The package with other values at the same centres, without factorising again.
+
+        Examples
+        --------
+        >>> Package([0.0, 1.0, 2.0], [0.0, 1.0, 4.0]).with_values([5, 6, 7])([1.0]).round(6)
+        array([6.])
+        """
+        with self._backend.scope():
+            other = copy.copy(self)
+            other._system, other._repeats = self._system, self._repeats
+            other._fit(values)
+        return other
+
+    def __repr__(self) -> str:
+        stack = f"stack {self._stack} of " if self._stack else ""
+        sizes = f"{self._centres.shape[-2]} centres, {self._inputs} -> {self._outputs}"
+        return f"<Package: {stack}{sizes}, on {self._backend}>"
+
+    # Solving
+
+    @property
+    def _order(self) -> int:
+        return 2 if self._kernel is None else self._kernel.order
+
+    @property
+    def _degree(self) -> int | None:
+        return None if self._kernel is None else self._kernel.degree
+
+    @cached_property
+    def _repeats(self) -> Repeats:
+        return Repeats(self._backend, self._centres, self._smoothing)
+
+    @cached_property
+    def _system(self) -> System:
+        smoothing = self._smoothing + self._repeats.mask * self._frame.diameter**self._order
+        settings = self._single_centres, self._frame
+        return System(self._backend, self._kernel, self._centres, smoothing, *settings)
+
+    def _fit(self, data: Any) -> None:
+        backend, xp, k = self._backend, self._backend.xp, self._centres.shape[-2]
+        given = training(data, "values", backend)
+        values = xp.astype(as_matrix(given), xp.float64, copy=False)
+        if values.shape[-2] != k:
+            raise InputError(
+                f"`values` has shape {tuple(given.shape)} and there are {k} centres; "
+                f"it must be ({k},) or (..., {k}, outputs)"
+            )
+        self._stack = common_stack(centres=self._centres.shape[:-2], values=values.shape[:-2])
+        self._values, self._flat, self._outputs = values, given.ndim == 1, values.shape[-1]
+        self._single = self._single_centres and is_single(backend, given)
+        self._repeats.check(values)
+        thin = k > 64 and tail_terms(self._inputs, self._degree) < 256
+        with backend.serial() if thin else nullcontext():
+            self._weights, self._beta = self._system.solve(values)
+
+    # Evaluating
+
+    @cached_property
+    def _width(self) -> int:
+        return tail_terms(self._inputs, self._degree) + self._outputs
+
+    def _make_spline(self, dtype: Any, tracked: bool) -> Spline:
+        xp, radial = self._backend.xp, self._frame.radial(self._kernel)
+        arrays = (self._frame(self._centres), self._weights, self._beta)
+        tail = Tail(self._backend, self._inputs, self._degree)
+        centres, weights, beta = (xp.astype(array, dtype, copy=False) for array in arrays)
+        return Spline(self._backend, radial, tail, centres, weights, beta, tracked)
+
+    @cached_property
+    def _splines(self) -> dict[Any, Spline]:
+        return {}
+
+    @cached_property
+    def _reach(self) -> float:
+        if self._kernel is not None and self._kernel.cutoff:
+            return 0.0
+        solution = self._values, self._weights, self._beta
+        return single_reach(self._backend, self._order, self._degree or 2, *solution)
+
+    def _enter(self, X: Array, *others: Array) -> tuple[Spline, Array]:
+        """The query in the frame, and the spline, in the cheapest dtype that is accurate."""
+        backend, xp, x = self._backend, self._backend.xp, self._frame(X)
+        # For a few pairs, the check would take longer than float32 saves.
+        if (
+            X.dtype != x.dtype
+            and math.prod(x.shape) * self._centres.shape[-2] > 2**16
+            and self._reach
+        ):
+            far = squared_norms(xp, backend.detach(x)) > self._reach**2
+            if not backend.largest(xp.astype(far, xp.float32)):
+                x = xp.astype(x, xp.float32)
+        if backend.tracked(X, self._weights, *others):  # a graph belongs to one call
+            return self._make_spline(x.dtype, tracked=True), x
+        if (spline := self._splines.get(x.dtype)) is None:
+            spline = self._splines[x.dtype] = self._make_spline(x.dtype, tracked=False)
+        return spline, x
+
+    def _forward(self, X: Array) -> Array:
+        spline, x = self._enter(X)
+        Y = spline.values(x)
+        return Y if Y.dtype == X.dtype else self._backend.xp.astype(Y, X.dtype)
+
+    def _backward(self, X: Array, G: Array) -> Array:
+        xp, (spline, x) = self._backend.xp, self._enter(X, G)
+        gradient = spline.vjp(x, xp.astype(G, x.dtype, copy=False))
+        return xp.astype(gradient / self._frame.diameter, X.dtype, copy=False)
+
+    def _jacobian(self, X: Array) -> Array:
+        xp, (spline, x) = self._backend.xp, self._enter(X)
+        J = spline.jacobian(x)
+        J = xp.reshape(J, (*J.shape[:-2], self._outputs * self._inputs))
+        return xp.astype(J / self._frame.diameter, X.dtype, copy=False)
+
+    def _hessian(self, X: Array) -> Array:
+        xp = self._backend.xp
+        spline, x = self._enter(xp.astype(X, xp.float64))
+        H = spline.hessian(x)
+        H = xp.reshape(H, (*H.shape[:-3], self._outputs * self._inputs**2))
+        return xp.astype(H / self._frame.diameter**2, X.dtype, copy=False)
+
+    def _variance(self, X: Array) -> Array:
+        # Each block reads the whole factor, so it needs many rows.
+        backend, size = self._backend, members(X, self._centres) * self._centres.shape[-2]
+        step = max(backend.chunk // size, min(512, 32 * backend.chunk // size))
+        return by_rows(backend.xp, self._system.variance, [X], step, backend)
+
+    def _amplitude(self, variance: Array) -> Array:
+        """Its maximum-likelihood estimate; NaN if the polynomial alone fits any values."""
+        xp, repeats = self._backend.xp, self._repeats.mask
+        energy = xp.sum(self._values * self._weights, axis=-2, keepdims=True)
+        freedom = xp.sum(1 - repeats, axis=-2, keepdims=True) - self._system.free
+        freedom = xp.where(freedom > 0, freedom, xp.full_like(freedom, math.nan))
+        return xp.abs(energy) / (freedom * self._frame.diameter**self._order)

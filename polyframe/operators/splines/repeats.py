@@ -1,0 +1,56 @@
+"""Centres that coincide."""
+
+import numpy as np
+
+from polyframe.backend.arrays import Array
+from polyframe.backend.base import Backend
+from polyframe.errors import InputError
+
+
+class Repeats:
+    """The unsmoothed centres that repeat an earlier unsmoothed one.
+
+    Such a row makes the system singular. If its values agree with the earlier row's, smoothing it
+    changes nothing: the spline already passes through it, so its coefficient is zero.
+
+    Attributes
+    ----------
+    mask
+        Broadcasts to ``(..., k, 1)``: 1 at each repeat and 0 elsewhere.
+    """
+
+    def __init__(self, backend: Backend, centres: Array, smoothing: Array) -> None:
+        self._backend = backend
+        points, smoothed = (backend.to_numpy(backend.detach(a)) for a in (centres, smoothing))
+        first = np.sort(points[..., 0], axis=-1)
+        own = np.arange(points.shape[-2])[:, None]
+        self._twin = _twins(points, smoothed) if np.any(first[..., 1:] == first[..., :-1]) else own
+        repeated = self._twin != own
+        self._any, self.mask = bool(repeated.any()), backend.asarray(repeated.astype(float))
+
+    def check(self, values: Array) -> None:
+        """Raise if coinciding centres have different ``(..., k, m)`` values."""
+        if not self._any:
+            return
+        host = self._backend.to_numpy(self._backend.detach(values))
+        host, twin = np.broadcast_arrays(host, self._twin)
+        differing = np.argwhere(host != np.take_along_axis(host, twin, axis=-2))
+        if len(differing):
+            *member, row, _ = cell = tuple(differing[0].tolist())
+            raise InputError(
+                f"rows {twin[cell]} and {row} of `centres`"
+                f"{f' in stack member {tuple(member)}' if member else ''} coincide but their "
+                "values differ; pass smoothing > 0, or average them"
+            )
+
+
+def _twins(points: Array, smoothed: Array) -> Array:
+    """``(..., k, 1)``: the earlier row that each repeats, or else its own."""
+    keys = np.concatenate([points, np.broadcast_to(smoothed, (*points.shape[:-1], 1))], -1)
+    order = np.lexsort(np.moveaxis(keys, -1, 0))[..., None]
+    ranked = np.take_along_axis(keys, order, axis=-2)
+    same = np.all(ranked[..., 1:, :] == ranked[..., :-1, :], axis=-1, keepdims=True)
+    same &= ranked[..., 1:, -1:] == 0
+    twins, before = np.empty_like(order), np.where(same, order[..., :-1, :], order[..., 1:, :])
+    np.put_along_axis(twins, order, np.concatenate([order[..., :1, :], before], -2), -2)
+    return twins
