@@ -9,12 +9,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import array_api_extra as xpx
 import numpy as np
 from array_api_compat import device
+from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from polyframe.backend.base import Backend
 
 Array: TypeAlias = Any
 """An array of any library that follows the standard."""
+
+HostArray: TypeAlias = NDArray[Any]
+"""A NumPy array, in the host's memory."""
 
 Namespace: TypeAlias = Any
 """The standard's functions for one library."""
