@@ -10,8 +10,8 @@ from scipy.spatial.distance import cdist
 
 from benchmarks.shapes import lifted, roll
 from polyframe.backend.choice import host
-from polyframe_numpy.screening import Screen
-from polyframe_numpy.trees import Tree
+from polyframe_numpy.search.screening import Screen
+from polyframe_numpy.search.trees import Tree
 
 SAMPLES = {
     "one row": lambda random: random.random((1, 3)),
@@ -72,6 +72,6 @@ def test_small_eigenproblems_of_any_size_and_rank(random, size, unit):
     ids=["the vectors of AVX-512", "no AVX and no fused multiply-add"],
 )
 def test_the_kernels_conform_with_other_vectors(processor):
-    code = f"from polyframe_numpy import tracing; {processor}\n"
+    code = f"from polyframe_numpy.jit import tracing; {processor}\n"
     code += "import polyframe_conformance as c; print(len(c.check('numpy')))"
     assert int(subprocess.check_output([sys.executable, "-c", code])) > 100

@@ -24,7 +24,7 @@ _IN_LANES = 64
 
 
 def _fused(kind: str, expansion: Expansion) -> Callable[..., Array]:
-    from polyframe_numpy.sums import Fused
+    from polyframe_numpy.kernels.fused import Fused
 
     return Fused(kind, expansion)
 
@@ -46,7 +46,7 @@ def _fit_lanes(matrices: Array) -> bool:
 
 
 def _in_lanes(matrices: Array, vectors: bool) -> tuple[Array, Array]:
-    from polyframe_numpy.eigen import eigh
+    from polyframe_numpy.kernels.eigen import eigh
 
     return eigh(matrices, vectors)
 
@@ -101,7 +101,7 @@ class NumpyBackend(Backend):
         return _fused("curvature", expansion)
 
     def radial(self, radial: Radial, squared: Array) -> Array:
-        from polyframe_numpy.sums import apply
+        from polyframe_numpy.kernels.fused import apply
 
         return apply(radial, squared) if radial.cutoff is None else super().radial(radial, squared)
 
@@ -116,7 +116,7 @@ class NumpyBackend(Backend):
         return matrix
 
     def polytope_layer(self, X: Array, values: Array) -> tuple[Array, PullBack]:
-        from polyframe_numpy.layers import layer
+        from polyframe_numpy.kernels.layers import layer
 
         return layer(X, values)
 
@@ -144,7 +144,7 @@ class NumpyBackend(Backend):
         return pivoted(matrix)
 
     def search(self, sample: Array) -> Search:
-        from polyframe_numpy.searches import search
+        from polyframe_numpy.search.choice import search
 
         return search(sample)
 

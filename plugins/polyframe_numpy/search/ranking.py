@@ -1,7 +1,7 @@
 """The part that both neighbour searches share: a query's nearest rows so far."""
 
-from polyframe_numpy.tracing import Trace
-from polyframe_numpy.values import Memory, Value
+from polyframe_numpy.jit.tracing import Trace
+from polyframe_numpy.jit.values import Memory, Value
 
 
 class Ranking:

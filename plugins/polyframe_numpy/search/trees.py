@@ -6,10 +6,10 @@ from functools import cache
 import numpy as np
 
 from polyframe.backend.arrays import Array
-from polyframe_numpy.ranking import Ranking
+from polyframe_numpy.jit.tracing import VECTOR_BYTES, Trace, compiled
+from polyframe_numpy.jit.values import Value
+from polyframe_numpy.search.ranking import Ranking
 from polyframe_numpy.threads import share
-from polyframe_numpy.tracing import VECTOR_BYTES, Trace, compiled
-from polyframe_numpy.values import Value
 
 _WIDTH = 16
 

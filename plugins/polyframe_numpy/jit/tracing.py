@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
-from polyframe_numpy.values import INDEX, Memory, Value
+from polyframe_numpy.jit.values import INDEX, Memory, Value
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()

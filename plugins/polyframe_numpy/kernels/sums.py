@@ -11,9 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from polyframe_numpy.lanes import AHEAD, Size, apply_radial, contract, each, load_rows, store_rows
-from polyframe_numpy.tracing import VECTOR_BYTES, Trace, compiled
-from polyframe_numpy.values import Memory, Value
+from polyframe_numpy.jit.lanes import (
+    AHEAD,
+    Size,
+    apply_radial,
+    contract,
+    each,
+    load_rows,
+    store_rows,
+)
+from polyframe_numpy.jit.tracing import VECTOR_BYTES, Trace, compiled
+from polyframe_numpy.jit.values import Memory, Value
 
 KINDS = {"sum": 0, "gradient": 1, "curvature": 2, "matrix": 0}
 """How often each takes the slope of phi."""

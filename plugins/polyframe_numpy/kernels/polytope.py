@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from polyframe_numpy.lanes import Size, contract, logarithm
-from polyframe_numpy.tracing import VECTOR_BYTES, Trace, compiled
-from polyframe_numpy.values import Memory, Value
+from polyframe_numpy.jit.lanes import Size, contract, logarithm
+from polyframe_numpy.jit.tracing import VECTOR_BYTES, Trace, compiled
+from polyframe_numpy.jit.values import Memory, Value
 
 BYTES = VECTOR_BYTES // 2
 _TOGETHER = 4

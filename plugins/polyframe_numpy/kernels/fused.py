@@ -8,9 +8,9 @@ import numpy as np
 from polyframe.backend.arrays import Array, stack_members
 from polyframe.backend.radial import Radial
 from polyframe.backend.sums import Expansion
-from polyframe_numpy.kernels import KINDS, UNROLLED, elementwise, kernel, scratch_bytes
+from polyframe_numpy.jit.tracing import VECTOR_BYTES
+from polyframe_numpy.kernels.sums import KINDS, UNROLLED, elementwise, kernel, scratch_bytes
 from polyframe_numpy.threads import share
-from polyframe_numpy.tracing import VECTOR_BYTES
 
 
 class Fused:

@@ -7,8 +7,8 @@ from fractions import Fraction
 import numpy as np
 
 from polyframe.backend.radial import log2_series
-from polyframe_numpy.tracing import Trace
-from polyframe_numpy.values import Memory, Value
+from polyframe_numpy.jit.tracing import Trace
+from polyframe_numpy.jit.values import Memory, Value
 
 AHEAD = 2
 _ANCHOR, _REACH = (1 + math.sqrt(2)) / 2, 0.109

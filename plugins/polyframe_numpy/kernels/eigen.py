@@ -9,10 +9,10 @@ from functools import cache
 import numpy as np
 
 from polyframe.backend.arrays import Array
-from polyframe_numpy.lanes import contract, load_rows
+from polyframe_numpy.jit.lanes import contract, load_rows
+from polyframe_numpy.jit.tracing import VECTOR_BYTES, Trace, compiled
+from polyframe_numpy.jit.values import Memory, Value
 from polyframe_numpy.threads import share
-from polyframe_numpy.tracing import VECTOR_BYTES, Trace, compiled
-from polyframe_numpy.values import Memory, Value
 
 _LANES = VECTOR_BYTES // 16
 _NEGLIGIBLE, _TINY = 2.0**-54, 2.0**-400

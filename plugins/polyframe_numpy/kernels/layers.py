@@ -7,7 +7,7 @@ import numpy as np
 
 from polyframe.backend.arrays import Array, stack_members
 from polyframe.backend.polytope import PullBack, cardinal
-from polyframe_numpy.polytope import BYTES, kernel, scratch_bytes
+from polyframe_numpy.kernels.polytope import BYTES, kernel, scratch_bytes
 from polyframe_numpy.threads import share
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from polyframe.backend.arrays import Array
 from polyframe.backend.neighbours import Search
-from polyframe_numpy.screening import Screen
-from polyframe_numpy.trees import Tree
+from polyframe_numpy.search.screening import Screen
+from polyframe_numpy.search.trees import Tree
 
 _FEW_INPUTS = 8
 

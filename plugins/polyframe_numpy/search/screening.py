@@ -11,9 +11,9 @@ import numpy as np
 
 from polyframe.backend.arrays import Array, by_rows
 from polyframe.backend.choice import host
-from polyframe_numpy.ranking import Ranking
-from polyframe_numpy.tracing import Trace, compiled
-from polyframe_numpy.values import Memory, Value
+from polyframe_numpy.jit.tracing import Trace, compiled
+from polyframe_numpy.jit.values import Memory, Value
+from polyframe_numpy.search.ranking import Ranking
 
 _LANES, _TILE = 32, 8192
 

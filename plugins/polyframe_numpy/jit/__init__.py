@@ -1,0 +1,1 @@
+"""The tracer, which compiles Python functions of SIMD vectors, and its building blocks."""

@@ -1,0 +1,1 @@
+"""Fused kernels, and the code that runs them on NumPy arrays."""
