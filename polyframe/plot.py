@@ -9,14 +9,13 @@ from matplotlib.ticker import MaxNLocator
 
 from polyframe.backend.arrays import Array
 from polyframe.backend.choice import host
-from polyframe.data.frames import by_name
 from polyframe.data.inputs import on_host, table
 from polyframe.errors import InputError
+from polyframe.fitting.cascades.report import CascadeReport
 from polyframe.fitting.embeddings.embedding import Embedding
 from polyframe.fitting.model import Model
 from polyframe.operators.base import Function, Operator
 from polyframe.operators.manifolds.domain import Domain
-from polyframe.operators.splines.package import Package
 
 __all__ = ["domain", "embedding", "history", "surface"]
 
@@ -35,18 +34,18 @@ def surface(model: Function, X: Any = None, *, output: int = 0, ax: Axes | None 
     >>> surface(pf.fit_spline([0, 1, 2, 4, 5], [0, 1, 0, 2, 1])).get_xlabel()
     'input 0'
     """
-    if model._inputs > 2 or model._stack or not 0 <= output < model._outputs:
+    if model.inputs > 2 or model.stack or not 0 <= output < model.outputs:
         raise InputError(
             f"a surface needs one or two inputs, no stack, and output {output}: {model}"
         )
-    points = _centres(model) if X is None else table(by_name(X, model._feature_names), "X", host())
+    points = _centres(model) if X is None else table(model.schema.read(X)[0], "X", host())
     ax, grid = ax or pyplot.gca(), _grid(points, 0.05)
     height = model(grid).reshape(*grid.shape[:-1], -1)[..., output]
-    alone = isinstance(model, Model) and model.operator._stack == (1,)
+    alone = isinstance(model, Model) and model.operator.stack == (1,)
     spread = np.zeros_like(height)
     if hasattr(model, "std") and not alone:
         spread = np.nan_to_num(model.std(grid)).reshape(*height.shape, -1)[..., output]
-    if model._inputs == 1:
+    if model.inputs == 1:
         (line,) = ax.plot(x := grid[:, 0], height, label="fit")
         band = height - 2 * spread, height + 2 * spread
         ax.fill_between(x, *band, color=line.get_color(), alpha=0.25, lw=0, label="± 2 std")
@@ -64,7 +63,7 @@ def surface(model: Function, X: Any = None, *, output: int = 0, ax: Axes | None 
         if np.ptp(spread) > 0:
             levels = np.unique(np.quantile(spread, [0.75, 0.9, 0.98]))
             ax.clabel(ax.contour(x, y, spread, levels, colors="white", linewidths=0.8), fmt="%.2g")
-    return _labelled(ax, model, range(model._inputs))
+    return _labelled(ax, model, range(model.inputs))
 
 
 def history(model: Model, *, ax: Axes | None = None) -> Axes:
@@ -76,7 +75,7 @@ def history(model: Model, *, ax: Axes | None = None) -> Axes:
     >>> history(pf.fit_cascade(range(99), range(99), widths=[4], epochs=5)).get_xlabel()
     'epoch'
     """
-    if (report := model.report).epoch is None:
+    if not isinstance(report := model.report, CascadeReport):
         raise InputError("only a model from fit_cascade has a history")
     ax = ax or pyplot.gca()
     for losses, label in ((report.history, "training"), (report.validation, "validation")):
@@ -102,9 +101,9 @@ def domain(region: Domain, *, columns: tuple[int, int] = (0, 1), ax: Axes | None
     >>> domain(pf.fit_domain(np.random.default_rng(0).random((200, 2)))).get_ylabel()
     'input 1'
     """
-    with region.backend.scope():
-        scaled, sample = (on_host(a) for a in (region._sample, region._leave(region._sample)))
-    ax, shown, n = ax or pyplot.gca(), list(columns[: region._inputs]), region._inputs
+    sample = on_host(region.sample)
+    scaled = on_host(region.finder.sample)
+    ax, shown, n = ax or pyplot.gca(), list(columns[: region.inputs]), region.inputs
     if len(set(shown) & set(range(n))) != min(n, 2):
         raise InputError(f"`columns` is {columns}; pass two different numbers below {n}")
     others = np.delete(scaled, shown, axis=1)
@@ -148,11 +147,9 @@ def embedding(chart: Embedding, colour: Any = None, *, ax: Axes | None = None) -
 
 
 def _centres(model: Any) -> Array:
-    inner = model.operator if isinstance(model, Model) else model
-    if not hasattr(inner, "_centres"):
+    if not hasattr(model, "centres"):
         raise InputError("a cascade keeps no training rows; pass `X` to say where to draw it")
-    centres = on_host(inner._centres)
-    return centres if isinstance(model, Package) or model is inner else centres * model.report.scale
+    return on_host(model.centres)
 
 
 def _grid(points: Array, margin: float, steps: int = _STEPS) -> Array:
@@ -166,6 +163,6 @@ def _thinned(points: Array) -> Array:
 
 
 def _labelled(ax: Axes, op: Operator, columns: Any) -> Axes:
-    names = op._feature_names or [f"input {j}" for j in range(op._inputs)]
+    names = op.schema.names or [f"input {j}" for j in range(op.inputs)]
     ax.set(**{axis: str(names[j]) for axis, j in zip(("xlabel", "ylabel"), columns, strict=False)})
     return ax

@@ -113,10 +113,10 @@ def test_damage_is_always_noticed(path):
 
 
 def test_foreign_huge_and_newer_files_are_refused(monkeypatch, path):
-    monkeypatch.setattr(files, "FORMAT", 2)
+    monkeypatch.setattr(files, "FORMAT", 99)
     pf.load(path).save(path)
     monkeypatch.undo()
-    with pytest.raises(pf.FileError, match=r"format 2.*upgrade"):
+    with pytest.raises(pf.FileError, match=r"format 99.*upgrade"):
         pf.load(path)
     save_file({"weights": np.ones(3)}, path)
     with pytest.raises(pf.FileError, match="not a polyframe"):

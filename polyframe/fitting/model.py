@@ -2,48 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import partial
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from polyframe.backend.arrays import Array
+from polyframe.data import Schema
 from polyframe.data.inputs import on_host
 from polyframe.errors import InputError
 from polyframe.operators.base import Function
-from polyframe.operators.storage import stored
-
-
-@stored
-@dataclass(frozen=True, eq=False)
-class Report:
-    """How a fit went.
-
-    Attributes
-    ----------
-    history
-        Of a cascade: each epoch's training loss. A squared error is a share of the variance.
-    validation
-        The same on the held-out rows, if there were any.
-    epoch
-        The epoch, from 1, whose cascades were kept.
-    smoothing
-        Of a spline, as are the rest: the smoothing at a row of weight 1, in scaled units.
-    scale
-        What each input is divided by.
-    noise
-        The standard deviation of the noise in a row of weight 1; one for each output.
-    loo_error
-        The root mean square error when each point is predicted without it; one for each output.
-    """
-
-    history: tuple[float, ...] = ()
-    validation: tuple[float, ...] = ()
-    epoch: int | None = None
-    smoothing: float | None = None
-    scale: tuple[float, ...] | None = None
-    noise: Array | None = None
-    loo_error: Array | None = None
+from polyframe.operators.edge import Question, answer
 
 
 class Model(Function):
@@ -61,22 +31,16 @@ class Model(Function):
     array([[3.]])
     """
 
-    _PARTS: ClassVar[tuple[str, ...]] = (*Function._PARTS, "_operator")
-    _HOST_PARTS: ClassVar[tuple[str, ...]] = ("_report",)
-
     def __init__(
-        self,
-        operator: Function,
-        *,
-        inputs: int,
-        flat: bool,
-        single: bool,
-        report: Report,
-        feature_names: tuple[Hashable, ...] | None,
+        self, operator: Function, *, schema: Schema, flat: bool, single: bool, report: Any
     ) -> None:
-        self._operator, self._inputs, self._outputs = operator, inputs, operator._outputs
-        self._report, self._feature_names = report, feature_names
-        self._backend, self._stack, self._flat, self._single = operator.backend, (), flat, single
+        self._backend = operator.backend
+        self._operator = operator
+        self._schema = schema
+        self._outputs = operator.outputs
+        self._flat = flat
+        self._single = single
+        self._report = report
 
     @property
     def operator(self) -> Function:
@@ -84,14 +48,14 @@ class Model(Function):
         return self._operator
 
     @property
-    def report(self) -> Report:
-        """How the fit went."""
+    def report(self) -> Any:
+        """How the fit went: a `SplineReport` or a `CascadeReport`."""
         return self._report
 
     @property
     def feature_names(self) -> tuple[Hashable, ...] | None:
         """The columns of the training DataFrame; None if it was an array."""
-        return self._feature_names
+        return self._schema.names
 
     @property
     def classes(self) -> Array | None:
@@ -118,14 +82,37 @@ class Model(Function):
         return classes[chances.argmax(axis=-1)]
 
     def std(self, X: Any) -> Array:
-        """The uncertainty of the function, without the noise, in the shape of its output.
+        """The function's standard deviation, without the noise, in the shape of its output."""
+        return answer(self, Question(type(self).block_std, self.output_shape), X)
 
-        For a spline it is a standard deviation; for cascades, the spread of the members.
+    def interval(self, X: Any, coverage: float = 0.95) -> tuple[Array, Array]:
+        """The bounds, low and high, that hold a new measurement with this probability.
+
+        Examples
+        --------
+        >>> import numpy as np, polyframe as pf
+        >>> x = np.linspace(0, 1, 300)
+        >>> model = pf.fit_spline(x, x + np.random.default_rng(0).normal(0, 0.1, 300))
+        >>> np.round(model.interval([0.5]), 1)
+        array([[0.3],
+               [0.7]])
         """
-        return self._tensor("_std", X)
+        if self.classes is not None:
+            raise InputError("a classifier has no interval; call it for its probabilities")
+        if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
+            raise InputError(f"`coverage` is {coverage!r}; it must be between 0 and 1")
+        compute = partial(type(self).block_interval, coverage=float(coverage))
+        bounds = answer(self, Question(compute, (2, self._outputs)), X)
+        outputs = 0 if self._flat else slice(None)
+        return bounds[..., 0, outputs], bounds[..., 1, outputs]
 
     def __repr__(self) -> str:
         return f"<Model of {self._operator!r}>"
 
     @abstractmethod
-    def _std(self, X: Array) -> Array: ...
+    def block_std(self, X: Array) -> Array:
+        """``(..., r, m)``"""
+
+    @abstractmethod
+    def block_interval(self, X: Array, coverage: float) -> Array:
+        """``(..., r, 2 * m)``: all the low bounds, then the high ones."""

@@ -1,40 +1,66 @@
-"""The public edge that all operators share."""
+"""What all operators share.
 
-import math
+Users call the methods that take any container, all of which go through the query edge. Operators
+call each other's ``block_*`` methods. Those check nothing: they take a ``(..., r, n)`` block that
+is on the backend and has the result's dtype, and give a matrix with the further axes merged.
+"""
+
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
-import numpy as np
-from array_api_compat import is_dask_array
-
-from polyframe.backend.arrays import Array, Namespace, by_rows
+from polyframe.backend.arrays import Array
 from polyframe.backend.base import Backend
-from polyframe.backend.choice import load, move, owner
-from polyframe.backend.memory import require_memory
-from polyframe.data.frames import by_name
-from polyframe.data.inputs import as_query, common_stack, read
-from polyframe.errors import InputError
-from polyframe.operators.lazy import lazily
-from polyframe.operators.storage import Stored, carried, encoded
-from polyframe.storage.files import Location, write_tree
+from polyframe.backend.choice import load, move
+from polyframe.data import Schema
+from polyframe.operators.edge import Question, answer
+from polyframe.storage import Field, Flag, Nested, Resident, Stack, Whole, carried
+from polyframe.storage.files import Location
+from polyframe.storage.saving import write_operator
+
+OPERATOR: dict[str, Field] = {"schema": Nested(Schema, "n"), "single": Flag()}
+"""What every operator stores. The axis n is its inputs."""
+
+FUNCTION: dict[str, Field] = OPERATOR | {
+    "outputs": Whole(1, axis="m"),
+    "flat": Flag(),
+    "stack": Stack(),
+}
+"""What every function stores. The axis m is its outputs."""
 
 
-class Operator(Stored, ABC):
+class Operator(Resident, ABC):
     """Something immutable that lives on a backend and answers queries."""
 
-    _PARTS: ClassVar[tuple[str, ...]] = ("_inputs", "_single", "_feature_names")
-
-    _inputs: int
+    _schema: Schema
     _single: bool
-    """Whether the training data were float32."""
-    _feature_names: tuple[Hashable, ...] | None = None
+    _stack: tuple[int, ...] = ()
 
     @property
-    def backend(self) -> Backend:
-        """Where calls run."""
-        return self._backend
+    def schema(self) -> Schema:
+        """The columns that a query must have."""
+        return self._schema
+
+    @property
+    def inputs(self) -> int:
+        """n, the number of those columns."""
+        return self._schema.inputs
+
+    @property
+    def stack(self) -> tuple[int, ...]:
+        """The leading axes of a stack of operators."""
+        return self._stack
+
+    @property
+    def single(self) -> bool:
+        """Whether the training data were float32."""
+        return self._single
+
+    @cached_property
+    def block_width(self) -> int:
+        """Temporary elements for each row of a block."""
+        return self.inputs
 
     def to(self, backend: str | Backend) -> Self:
         """The same operator on another backend or device, with nothing solved again.
@@ -49,15 +75,14 @@ class Operator(Stored, ABC):
         if target is self._backend:
             return self
         with target.scope():
-            moved: Self = carried(self, lambda array: move(array, self._backend, target), target)
-        return moved
+            return carried(self, lambda array: move(array, self._backend, target), target)
 
     def save(self, path: Location) -> None:
         """Write one safetensors file for `load`. If that fails, an older file is left whole."""
         backend = self._backend
         with backend.scope():
             on_host = carried(self, lambda array: backend.to_numpy(backend.detach(array)))
-        write_tree(path, "operator", encoded(on_host))
+        write_operator(path, on_host)
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles leave out the caches, which are made again when they are needed."""
@@ -66,14 +91,6 @@ class Operator(Stored, ABC):
             for name, value in vars(self).items()
             if not isinstance(getattr(type(self), name, None), cached_property)
         }
-
-    def _read(self, X: Any) -> tuple[Array, Backend]:
-        return read(by_name(X, self._feature_names), "X")
-
-    def _check_room(self, numbers: int, dtype: Any) -> None:
-        needed = numbers * self._backend.xp.finfo(dtype).bits // 8
-        work = f"a result of {numbers:,} numbers"
-        require_memory(self._backend, needed, work, "pass fewer rows at a time, or a Dask array")
 
     def _copy(self, array: Array) -> Array:
         """A copy to hand out, in the precision of the training data."""
@@ -84,120 +101,64 @@ class Operator(Stored, ABC):
 
 
 class Function(Operator):
-    """A differentiable map from n inputs to m outputs, or a stack of them.
-
-    Subclasses work on blocks of rows that are on the backend and have the result's dtype.
-    """
-
-    _PARTS: ClassVar[tuple[str, ...]] = (*Operator._PARTS, "_outputs", "_flat", "_stack")
+    """A differentiable map from n inputs to m outputs, or a stack of them."""
 
     _outputs: int
     _flat: bool
-    """Whether results drop the axis of outputs."""
-    _stack: tuple[int, ...]
 
-    @cached_property
-    def _width(self) -> int:
-        """Temporary elements for each row of a query."""
-        return self._inputs + self._outputs
+    @property
+    def outputs(self) -> int:
+        """m, the number of outputs."""
+        return self._outputs
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """That of one row's values: ``(m,)``, or ``()`` if the values were given as one axis."""
+        return () if self._flat else (self._outputs,)
 
     def __call__(self, X: Any) -> Array:
         """Evaluate at ``(..., r, n)`` points, giving ``(..., r, m)``."""
-        Y = self._answer("_forward", self._outputs, X)
-        return Y[..., 0] if self._flat else Y
+        return answer(self, Question(type(self).block_values, self.output_shape), X)
 
     def vjp(self, X: Any, G: Any) -> Array:
         """The ``(..., r, n)`` gradient of ``sum(G * self(X))``, for G shaped like the output."""
-        return self._answer("_backward", self._inputs, X, G)
+        question = Question(type(self).block_vjp, (self.inputs,), cotangent=self.output_shape)
+        return answer(self, question, X, G)
 
     def jacobian(self, X: Any) -> Array:
         """The ``(..., r, m, n)`` derivatives of each output by each input."""
-        return self._tensor("_jacobian", X, self._inputs)
+        shape = (*self.output_shape, self.inputs)
+        return answer(self, Question(type(self).block_jacobian, shape), X)
+
+    @cached_property
+    def block_width(self) -> int:
+        return self.inputs + self._outputs
 
     @abstractmethod
-    def _forward(self, X: Array) -> Array: ...
+    def block_values(self, X: Array) -> Array:
+        """``(..., r, m)``"""
 
-    def _backward(self, X: Array, G: Array) -> Array:
-        J = self._jacobian(X)
-        J = self._backend.xp.reshape(J, (*J.shape[:-1], self._outputs, self._inputs))
+    def block_vjp(self, X: Array, G: Array) -> Array:
+        """``(..., r, n)``, for ``(..., r, m)`` G."""
+        J = self.block_jacobian(X)
+        J = self._backend.xp.reshape(J, (*J.shape[:-1], self._outputs, self.inputs))
         return (G[..., None, :] @ J)[..., 0, :]
 
     @abstractmethod
-    def _jacobian(self, X: Array) -> Array:
-        """With the last two axes merged: ``(..., r, m * n)``."""
+    def block_jacobian(self, X: Array) -> Array:
+        """``(..., r, m * n)``"""
 
-    def _linearised(self, X: Array) -> tuple[Array, Callable[[Array], Array]]:
-        """`_forward`, and `_backward` at the same X, which may share their work."""
-        return self._forward(X), partial(self._backward, X)
+    def block_linearised(self, X: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """`block_values`, and `block_vjp` at the same X, which may share their work."""
+        return self.block_values(X), partial(self.block_vjp, X)
 
     def _by_output(self, X: Array, pull_back: Callable[[Array], Array]) -> Array:
-        """`_jacobian`, from one backward pass for each output."""
-        xp, shape = self._backend.xp, (X.shape[-2], self._outputs)
+        """`block_jacobian`, from one backward pass for each output."""
+        xp = self._backend.xp
+        shape = (X.shape[-2], self._outputs)
         eye = xp.eye(self._outputs, dtype=X.dtype, device=self._backend.device)
         rows = (xp.broadcast_to(eye[t, :], shape) for t in range(self._outputs))
         return xp.concat([pull_back(G) for G in rows], axis=-1)
-
-    def _tensor(self, method: str, X: Any, *axes: int) -> Array:
-        """Answer with a method that merges the axis of outputs with the further `axes`."""
-        merged = self._answer(method, self._outputs * math.prod(axes), X)
-        outputs = () if self._flat else (self._outputs,)
-        shape = (*merged.shape[:-1], *outputs, *axes)
-        return (
-            merged.reshape(shape)
-            if is_dask_array(merged)
-            else owner(merged).xp.reshape(merged, shape)
-        )
-
-    def _answer(self, method: str, columns: int, data: Any, *cotangent: Any) -> Array:
-        if type(data) is not np.ndarray and is_dask_array(data):
-            G = (g[..., None] if self._flat else g for g in cotangent)
-            return lazily(partial(self._block, method, columns), self._inputs, data, *G)
-        X, source = self._read(data)
-        arrays = [as_query(X, self._inputs, source.xp)]
-        if cotangent:
-            arrays.append(self._cotangent(cotangent[0], arrays[0], source))
-        if source is self._backend:
-            return self._run(method, columns, arrays)
-        if source.xp is not self._backend.xp and source.tracked(*arrays):
-            # A graph cannot follow the query, so the operator moves.
-            return self.to(str(source))._answer(method, columns, data, *cotangent)
-        result = self._run(method, columns, [move(a, source, self._backend) for a in arrays])
-        if source.xp is not self._backend.xp:
-            result = self._backend.detach(result)
-        return move(result, self._backend, source)
-
-    def _block(self, method: str, columns: int, X: Array, *G: Array) -> Array:
-        return self._answer(method, columns, X, *(g[..., 0] if self._flat else g for g in G))
-
-    def _run(self, method: str, columns: int, arrays: list[Array]) -> Array:
-        backend, function, X = self._backend, getattr(self, method), arrays[0]
-        rows, count = X.shape[-2], 1
-        if self._stack or X.ndim > 2 or arrays[-1].ndim > 2:
-            stacks = {name: array.shape[:-2] for name, array in zip("XG", arrays, strict=False)}
-            count = max(math.prod(common_stack(operator=self._stack, **stacks)), 1)
-        step = 4 * backend.chunk // (count * max(self._width, columns))
-        dtype = X.dtype if self._single else backend.xp.float64
-        if X.dtype != dtype or len(arrays) > 1:
-            function = partial(_in_dtype, backend.xp, dtype, function)
-        with backend.scope():
-            if rows <= step:
-                return function(*arrays)
-            self._check_room(count * rows * columns, dtype)
-            if backend.workers > 1 and step > 8:  # make the caches once, and not in each thread
-                function(*(array[..., :1, :] for array in arrays))
-            return by_rows(backend.xp, function, arrays, step, backend)
-
-    def _cotangent(self, data: Any, X: Array, source: Backend) -> Array:
-        G, holder = read(data, "G")
-        given, rows = tuple(G.shape), X.shape[-2]
-        if self._flat:
-            G = G[..., None]
-        if G.ndim == 1 and rows == 1:
-            G = G[None, :]
-        if tuple(G.shape[-2:]) != (rows, self._outputs):
-            needed = (rows,) if self._flat else (rows, self._outputs)
-            raise InputError(f"`G` has shape {given}; like the output, it must end in {needed}")
-        return move(G, holder, source)
 
 
 class RandomFunction(Function):
@@ -205,28 +166,27 @@ class RandomFunction(Function):
 
     def hessian(self, X: Any) -> Array:
         """The ``(..., r, m, n, n)`` second derivatives; NaN at a centre, for orders 1 and 2."""
-        return self._tensor("_hessian", X, self._inputs, self._inputs)
+        shape = (*self.output_shape, self.inputs, self.inputs)
+        return answer(self, Question(type(self).block_hessian, shape), X)
 
     def std(self, X: Any) -> Array:
         """The function's standard deviation, without the noise, in the shape of its output."""
-        return self._tensor("_std", X)
+        return answer(self, Question(type(self).block_std, self.output_shape), X)
 
     @abstractmethod
-    def _hessian(self, X: Array) -> Array:
-        """With the last three axes merged."""
+    def block_hessian(self, X: Array) -> Array:
+        """``(..., r, m * n * n)``"""
 
     @abstractmethod
-    def _variance(self, X: Array) -> Array:
+    def block_variance(self, X: Array) -> Array:
         """The float64 ``(..., r, 1)`` variance, if the kernel itself were the covariance."""
+
+    def block_std(self, X: Array) -> Array:
+        """``(..., r, m)``"""
+        xp = self._backend.xp
+        variance = self.block_variance(X)
+        return xp.astype(xp.sqrt(variance * self._amplitude(variance)), X.dtype)
 
     @abstractmethod
     def _amplitude(self, variance: Array) -> Array:
         """The factor from that variance to each output's; it broadcasts to ``(..., r, m)``."""
-
-    def _std(self, X: Array) -> Array:
-        xp, variance = self._backend.xp, self._variance(X)
-        return xp.astype(xp.sqrt(variance * self._amplitude(variance)), X.dtype)
-
-
-def _in_dtype(xp: Namespace, dtype: Any, function: Callable[..., Array], *arrays: Array) -> Array:
-    return function(*(xp.astype(array, dtype, copy=False) for array in arrays))

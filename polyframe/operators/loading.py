@@ -4,10 +4,9 @@ from typing import Any
 
 from polyframe.backend.base import Backend
 from polyframe.backend.choice import choose
-from polyframe.errors import FileError
 from polyframe.operators.base import Operator
-from polyframe.operators.storage import decoded
-from polyframe.storage.files import Location, read_tree
+from polyframe.storage.files import Location
+from polyframe.storage.saving import read_operator
 
 
 def load(path: Location, *, backend: str | Backend | None = None) -> Any:
@@ -21,12 +20,5 @@ def load(path: Location, *, backend: str | Backend | None = None) -> Any:
     >>> pf.load(path, backend="torch:cpu")
     <Package: 2 centres, 1 -> 1, on torch:cpu>
     """
-    backend, tree = choose(backend), read_tree(path, "operator")
-    try:
-        with backend.scope():
-            operator = decoded(tree, backend, backend.asarray)
-    except (KeyError, TypeError, ValueError) as error:
-        raise FileError(f"{path} holds no operator that this release knows: {error!r}") from error
-    if not isinstance(operator, Operator):
-        raise FileError(f"{path} holds no operator")
-    return operator
+    target = choose(backend)
+    return read_operator(path, Operator).to(target)

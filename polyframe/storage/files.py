@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 import zlib
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,8 +11,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from polyframe.errors import FileError
+from polyframe.storage.drafts import drafted
 
-FORMAT = 1
+FORMAT = 2
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -28,25 +28,16 @@ def write_tree(path: Location, kind: str, tree: dict[str, Any]) -> None:
 
     metadata = {"polyframe": kind, "format": str(FORMAT), "tree": json.dumps(tree, default=refer)}
     metadata["crc32"] = _checksum(metadata["tree"], arrays)
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".polyframe-{uuid.uuid4().hex}")
     try:
-        draft.touch()
-        mode = (target if target.exists() else draft).stat().st_mode
-        save_file(arrays, draft, metadata)
-        with draft.open("r+b") as file:
-            os.fsync(file)
-        draft.chmod(mode)
-        draft.replace(target)
+        with drafted(Path(os.path.realpath(path))) as draft:
+            save_file(arrays, draft, metadata)
     except (OSError, SafetensorError) as error:
         reason = getattr(error, "strerror", None) or error
         raise OSError(getattr(error, "errno", None), f"cannot write {path}: {reason}") from error
-    finally:
-        draft.unlink(missing_ok=True)
 
 
-def read_tree(path: Location, kind: str) -> dict[str, Any]:
-    """The inverse of `write_tree`. safetensors checks each size against the file's own."""
+def read_tree(path: Location, kind: str) -> tuple[dict[str, Any], int]:
+    """The tree of `write_tree`, and its format. safetensors checks sizes against the file's."""
     Path(path).open("rb").close()  # for the system's own errors
     try:
         with safe_open(path, "numpy") as file:
@@ -65,7 +56,7 @@ def read_tree(path: Location, kind: str) -> dict[str, Any]:
         def resolve(node: dict[str, Any]) -> Any:
             return arrays[node["$array"]] if "$array" in node else node
 
-        return dict(json.loads(metadata["tree"], object_hook=resolve))
+        return dict(json.loads(metadata["tree"], object_hook=resolve)), int(metadata["format"])
     except FileError:
         raise
     except (

@@ -6,7 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyframe.backend.arrays import Array, Namespace, gather
-from polyframe.operators.storage import stored
+from polyframe.storage import (
+    Floats,
+    Integers,
+    stored,
+)
 
 _LINEAR = 3.0
 """Up to about this many spreads from the median, a column is scaled linearly."""
@@ -15,7 +19,13 @@ _APART = 4.0
 """Each profile's knots are mapped to [0, 1], then moved along by this, to be searched as one."""
 
 
-@stored
+@stored(
+    "squashing",
+    median=Floats("n"),
+    reach=Floats("n", above=0),
+    mean=Floats("n"),
+    gain=Floats("n", least=0),
+)
 @dataclass(frozen=True, eq=False)
 class Squashing:
     """Sees x as ``(asinh((x - median) / reach) - mean) * gain``; each is float64 ``(n,)``."""
@@ -51,7 +61,13 @@ class Squashing:
         return self.gain / xp.hypot(X - self.median, self.reach)
 
 
-@stored
+@stored(
+    "knots",
+    columns=Integers("p", below="n"),
+    low=Floats("p"),
+    span=Floats("p", above=0),
+    marks=Floats("p K"),
+)
 @dataclass(frozen=True, eq=False)
 class Knots:
     """The quantiles of p columns, between which their profiles are linear.

@@ -12,6 +12,7 @@ import numpy as np
 
 from polyframe.backend.base import Backend
 from polyframe.backend.choice import choose
+from polyframe.data import Schema
 from polyframe.data.frames import by_name, column_names
 from polyframe.data.inputs import one_of, whole
 from polyframe.errors import InputError
@@ -20,14 +21,17 @@ from polyframe.fitting.cascades.losses import LOSSES
 from polyframe.fitting.cascades.model import CascadeModel
 from polyframe.fitting.cascades.network import Network
 from polyframe.fitting.cascades.recipe import Recipe, recipe
+from polyframe.fitting.cascades.report import CascadeReport
 from polyframe.fitting.cascades.table import Table
 from polyframe.fitting.cascades.trainers import TRAINERS
 from polyframe.fitting.cascades.training import Progress, Training
-from polyframe.fitting.model import Model, Report
-from polyframe.fitting.progress import counting
+from polyframe.fitting.model import Model
 from polyframe.operators.cascades.cascade import Cascade
 from polyframe.operators.cascades.layer import Layer
-from polyframe.operators.storage import carried
+from polyframe.progress import counting
+from polyframe.storage import (
+    carried,
+)
 from polyframe.storage.files import Location
 
 
@@ -204,6 +208,6 @@ def _model(
         classes=table.classes,
         flat=table.flat,
         single=table.single,
-        report=Report(tuple(reached.losses), tuple(reached.validation), epoch),
-        feature_names=names,
+        report=CascadeReport(tuple(reached.losses), tuple(reached.validation), epoch),
+        schema=Schema.numeric(table.inputs, names),
     )

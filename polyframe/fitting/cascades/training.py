@@ -129,7 +129,7 @@ class Training:
         """Read the checkpoint, if there is one."""
         if not Path(path).exists():
             return None
-        tree = read_tree(path, "checkpoint")
+        tree, _ = read_tree(path, "checkpoint")
         if tree.get("identity") != identity:
             raise InputError(
                 f"the checkpoint {path} is of other data or settings; delete it, or name another"

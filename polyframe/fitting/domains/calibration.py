@@ -7,11 +7,12 @@ import numpy as np
 from polyframe.backend.arrays import Array, by_rows
 from polyframe.backend.choice import host
 from polyframe.backend.memory import require_memory
+from polyframe.data import Schema
 from polyframe.fitting.domains.sample import Sample
-from polyframe.fitting.progress import counting
 from polyframe.operators.manifolds.calibrated import CalibratedDomain, misfits, ratios
 from polyframe.operators.manifolds.finders import Measure, Nearest
 from polyframe.operators.manifolds.neighbourhoods import Neighbourhoods
+from polyframe.progress import counting
 
 _CEILINGS = np.array([3.0, 1.25])
 """A row's misfits count as at most so many times its neighbours', or it would excuse itself."""
@@ -106,5 +107,5 @@ def calibrate(
         outlying=backend.asarray(outlying[:, None]),
         dim=dim,
         single=sample.single,
-        feature_names=sample.names,
+        schema=Schema.numeric(n, sample.names),
     )

@@ -1,7 +1,7 @@
 """Coordinates on a manifold, in both directions."""
 
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +9,23 @@ from polyframe.backend.arrays import Array
 from polyframe.backend.choice import host
 from polyframe.backend.neighbours import Search
 from polyframe.operators.manifolds.calibrated import CalibratedDomain
-from polyframe.operators.manifolds.chart import Chart
+from polyframe.operators.manifolds.chart import CHART, Chart
 from polyframe.operators.manifolds.domain import Domain
+from polyframe.storage import (
+    Integers,
+    Nested,
+    Number,
+    stored,
+)
 
 
+@stored(
+    "embedding",
+    **CHART,
+    domain=Nested(CalibratedDomain, "n N"),
+    places=Integers("rows", below="N"),
+    distortion=Number(least=0, finite=False),
+)
 class Embedding(Chart):
     """What `fit_embedding` returns: a differentiable map from n inputs to `dim` coordinates.
 
@@ -25,14 +38,12 @@ class Embedding(Chart):
     array([[-1.  ,  0.  ,  3.14]])
     """
 
-    _PARTS: ClassVar[tuple[str, ...]] = (*Chart._PARTS, "_domain", "_places", "_distortion")
-
     def __init__(
         self, domain: CalibratedDomain, *, places: Array, distortion: float, **chart: Any
     ) -> None:
-        super().__init__(domain.backend, points=domain._sample, single=domain._single, **chart)
+        super().__init__(domain.backend, points=domain.finder.sample, single=domain.single, **chart)
         self._domain, self._places, self._distortion = domain, places, distortion
-        self._feature_names = domain._feature_names
+        self._schema = domain.schema
 
     @property
     def dim(self) -> int:
@@ -64,12 +75,12 @@ class Embedding(Chart):
         return self._inverse(Z)
 
     def __repr__(self) -> str:
-        sizes = f"{self._inputs} -> {self._outputs}, {self._places.shape[0]} rows"
+        sizes = f"{self.inputs} -> {self._outputs}, {self._places.shape[0]} rows"
         return f"<Embedding: {sizes}, distortion {self._distortion:.2g}, on {self._backend}>"
 
     @cached_property
     def _search(self) -> Search:
-        return self._domain._finder.search
+        return self._domain.finder.search
 
     @cached_property
     def _inverse(self) -> Chart:

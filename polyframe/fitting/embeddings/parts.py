@@ -8,7 +8,7 @@ from scipy.sparse import csgraph, csr_array
 from polyframe.backend.arrays import Array
 from polyframe.fitting.embeddings import gse, spectral
 from polyframe.fitting.embeddings.graph import Graph
-from polyframe.fitting.progress import counting
+from polyframe.progress import counting
 
 
 def split(

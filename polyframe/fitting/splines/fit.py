@@ -11,16 +11,19 @@ from array_api_compat import is_dask_array
 from polyframe.backend.arrays import Array
 from polyframe.backend.base import Backend
 from polyframe.backend.choice import choose, host
+from polyframe.data import Schema
 from polyframe.data.frames import column_names, same_order
 from polyframe.data.inputs import examples, is_single, read, read_scale, row_weights
 from polyframe.errors import FactorisationError, InputError
-from polyframe.fitting.model import Report
 from polyframe.fitting.splines.methods import Fitter
 from polyframe.fitting.splines.model import SplineModel
 from polyframe.fitting.splines.points import Points
+from polyframe.fitting.splines.report import SplineReport
 from polyframe.fitting.splines.scales import RULES
 from polyframe.operators.splines.kernel import Kernel
-from polyframe.operators.storage import carried
+from polyframe.storage import (
+    carried,
+)
 
 
 def fit_spline(
@@ -107,7 +110,7 @@ def fit_spline(
     scatter = points.scatter + np.zeros_like(found.amplitude)
     variance = (found.noise * len(points) + scatter) / (len(points) + points.absorbed)
     noise, error = np.sqrt([variance, found.squared_error + scatter / points.weights.sum()])
-    report = Report(
+    report = SplineReport(
         smoothing=chosen,
         scale=tuple(scales.tolist()),
         noise=float(noise[0]) if flat else noise,
@@ -122,7 +125,7 @@ def fit_spline(
         flat=flat,
         single=single,
         report=report,
-        feature_names=names,
+        schema=Schema.numeric(operator.inputs, names),
     )
 
 

@@ -12,14 +12,17 @@ import numpy as np
 from polyframe.backend.arrays import Array, Namespace
 from polyframe.backend.choice import host
 from polyframe.fitting.splines.smoothing import Trial, Validation
-from polyframe.operators.storage import stored
+from polyframe.storage import (
+    Floats,
+    stored,
+)
 
 ROWS = 400
 _BLOCKS, _FEWEST = 32, 8
 _BIN = np.log(6.0)
 
 
-@stored
+@stored("growth", starts=Floats("J"), ends=Floats("J"), slopes=Floats("J m", finite=False))
 @dataclass(frozen=True, eq=False)
 class Growth:
     """The logarithm of a factor on the amplitude: piecewise linear in that of the variance.

@@ -92,7 +92,7 @@ def fit_on_centres(
     package = Package(
         trial.points.X, values, kernel=trial.kernel, smoothing=diagonal[:, 0], backend=backend
     )
-    variance = backend.to_numpy(package._variance(backend.asarray(probes.X)))
+    variance = backend.to_numpy(package.block_variance(backend.asarray(probes.X)))
     amplitude = errors[best] / np.average(
         variance + smoothing / probes.weights, weights=probes.weights
     )

@@ -9,7 +9,6 @@ import numpy as np
 
 from polyframe.backend.arrays import Array
 from polyframe.backend.base import Backend
-from polyframe.fitting.progress import counting
 from polyframe.fitting.splines import gaps
 from polyframe.fitting.splines.curve import Curve
 from polyframe.fitting.splines.least_squares import Sums, fit_on_centres, normal_sums, on_centres
@@ -22,6 +21,7 @@ from polyframe.operators.splines.kernel import Kernel
 from polyframe.operators.splines.package import Package
 from polyframe.operators.splines.patchwork import Patches, Patchwork
 from polyframe.operators.splines.system import refuse_if_too_large
+from polyframe.progress import counting
 
 _DENSE = 3000
 """Up to this many points get one package. Past half, its smoothing is chosen on patches."""

@@ -1,15 +1,14 @@
 """A domain that measures a query against how well its neighbours fit their own neighbours."""
 
-from collections.abc import Hashable
 from functools import cached_property
-from typing import ClassVar
 
 from polyframe.backend.arrays import Array, Namespace, gather
-from polyframe.operators.base import Operator
-from polyframe.operators.manifolds.domain import Domain
+from polyframe.data import Schema
+from polyframe.operators.manifolds.domain import DOMAIN, Domain
 from polyframe.operators.manifolds.finders import Finder, Nearest
 from polyframe.operators.manifolds.neighbourhoods import Neighbourhoods
 from polyframe.operators.manifolds.weight import second_moment, tabulate
+from polyframe.storage import Floats, Whole, stored
 
 _FLAT = 1e-3
 """No offset from a plane counts as less than this share of the distance from the neighbours."""
@@ -35,6 +34,14 @@ def ratios(xp: Namespace, found: Array, logs: Array, rows: Array, weights: Array
     return found / xp.exp((weights[:, None, :] @ gather(xp, logs, rows))[:, 0, :])
 
 
+@stored(
+    "calibrated-domain",
+    **DOMAIN,
+    scale=Floats("n", above=0),
+    tolerances=Floats("N 2", above=0),
+    outlying=Floats("N 1", least=-1),
+    neighbours=Whole(2, "N"),
+)
 class CalibratedDomain(Domain):
     """What `fit_domain` makes. Its neighbourhoods are the nearest rows, in scaled units.
 
@@ -43,17 +50,6 @@ class CalibratedDomain(Domain):
     ``(N, 1)`` `outlying`, and shares it with the points very near it. If it recurs it is no
     outlier: it has -1 there, and those points are inside.
     """
-
-    _PARTS: ClassVar[tuple[str, ...]] = (
-        *Operator._PARTS,
-        "_sample",
-        "_dim",
-        "_threshold",
-        "_scale",
-        "_tolerances",
-        "_outlying",
-        "_neighbours",
-    )
 
     def __init__(
         self,
@@ -64,12 +60,14 @@ class CalibratedDomain(Domain):
         outlying: Array,
         dim: int,
         single: bool,
-        feature_names: tuple[Hashable, ...] | None,
+        schema: Schema,
     ) -> None:
-        self._backend, self._sample, self._finder = finder.backend, finder.sample, finder
-        self._inputs, self._dim, self._neighbours = finder.sample.shape[1], dim, finder.count
+        self._backend, self._sample, self.finder = finder.backend, finder.sample, finder
+        self._dim = dim
+        self._neighbours = finder.count
         self._scale, self._tolerances, self._outlying = scale, tolerances, outlying
-        self._single, self._feature_names = single, feature_names
+        self._single = single
+        self._schema = schema
         self._threshold = second_moment(tabulate("epanechnikov"), dim) / 2
 
     @property
@@ -83,7 +81,7 @@ class CalibratedDomain(Domain):
         return self._copy(self._scale)
 
     @cached_property
-    def _finder(self) -> Finder:
+    def finder(self) -> Finder:
         return Nearest(self._backend, self._sample, self._neighbours)
 
     @cached_property

@@ -1,14 +1,29 @@
 """A map that is known, with its derivative, at scattered points."""
 
 from functools import cached_property, partial
-from typing import ClassVar
 
 import numpy as np
 
 from polyframe.backend.arrays import Array, by_rows, gather, members, squared_norms
 from polyframe.backend.base import Backend
 from polyframe.backend.neighbours import Search
-from polyframe.operators.base import Function
+from polyframe.data import Schema
+from polyframe.operators.base import FUNCTION, Function
+from polyframe.storage import (
+    Field,
+    Floats,
+    Integers,
+    Whole,
+)
+
+CHART: dict[str, Field] = FUNCTION | {
+    "points": Floats("N n"),
+    "values": Floats("N m"),
+    "slopes": Floats("N n m"),
+    "parts": Integers("N", below="N"),
+    "count": Whole(1, "N"),
+}
+"""What a chart stores. The axis N is its points."""
 
 
 class Chart(Function):
@@ -17,15 +32,6 @@ class Chart(Function):
     The weights, (R / d - 1)^2, are infinite at a point, and vanish at the distance R of the last
     of `count`. Only points in the same `parts` as the nearest take part.
     """
-
-    _PARTS: ClassVar[tuple[str, ...]] = (
-        *Function._PARTS,
-        "_points",
-        "_values",
-        "_slopes",
-        "_parts",
-        "_count",
-    )
 
     def __init__(
         self,
@@ -40,21 +46,22 @@ class Chart(Function):
     ) -> None:
         self._backend, self._count, self._single = backend, count, single
         self._points, self._values, self._slopes, self._parts = points, values, slopes, parts
-        _, self._inputs, self._outputs = slopes.shape
-        self._flat, self._stack = False, ()
+        self._schema = Schema.numeric(slopes.shape[1])
+        self._outputs = slopes.shape[2]
+        self._flat = False
 
     @cached_property
     def _search(self) -> Search:
         return self._backend.search(self._points)
 
     @cached_property
-    def _width(self) -> int:
-        return min(self._count * (self._inputs + 1) * (self._outputs + 1), 4096)
+    def block_width(self) -> int:
+        return min(self._count * (self.inputs + 1) * (self._outputs + 1), 4096)
 
-    def _forward(self, X: Array) -> Array:
+    def block_values(self, X: Array) -> Array:
         return self._blend(X, derivative=False)
 
-    def _jacobian(self, X: Array) -> Array:
+    def block_jacobian(self, X: Array) -> Array:
         return self._blend(X, derivative=True)
 
     def _blend(self, X: Array, derivative: bool) -> Array:
@@ -62,10 +69,10 @@ class Chart(Function):
         x = xp.astype(X, xp.float64)
         finite = xp.all(xp.abs(x) < 1e150, axis=-1, keepdims=True)
         x = xp.where(finite, x, self._points[0, :])
-        flat = xp.reshape(backend.detach(x), (int(np.prod(x.shape[:-1])), self._inputs))
+        flat = xp.reshape(backend.detach(x), (int(np.prod(x.shape[:-1])), self.inputs))
         rows = xp.reshape(self._search(flat, self._count), (*x.shape[:-1], self._count))
         # The search needs many rows at a time, and the slopes of so many may not fit in cache.
-        size = self._count * self._inputs * self._outputs * members(x)
+        size = self._count * self.inputs * self._outputs * members(x)
         blend = partial(self._among, derivative=derivative)
         result = by_rows(xp, blend, [x, rows], 4 * backend.chunk // size)
         return xp.astype(xp.where(finite, result, xp.full_like(result, np.nan)), X.dtype)
@@ -91,5 +98,5 @@ class Chart(Function):
             )
             result = xp.sum(weights[..., None] * slopes, axis=-3).mT
             result = result + (guesses - nearest - change).mT @ by_weight
-            return xp.reshape(result, (*x.shape[:-1], self._outputs * self._inputs))
+            return xp.reshape(result, (*x.shape[:-1], self._outputs * self.inputs))
         return (nearest + change)[..., 0, :]

@@ -2,29 +2,45 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-from array_api_compat import is_dask_array
 
 from polyframe.backend.arrays import Array
 from polyframe.backend.base import Backend
-from polyframe.backend.choice import choose, move
+from polyframe.backend.choice import choose
+from polyframe.data import Schema
 from polyframe.data.frames import column_names, same_order
-from polyframe.data.inputs import as_query, is_single, per_row, table, whole
+from polyframe.data.inputs import is_single, per_row, table, whole
 from polyframe.errors import InputError
-from polyframe.operators.base import Operator
-from polyframe.operators.lazy import lazily
+from polyframe.operators.base import OPERATOR, Operator
+from polyframe.operators.edge import Question, answer, detach, refuse
 from polyframe.operators.manifolds.finders import Balls, Finder, Measure
 from polyframe.operators.manifolds.neighbourhoods import Neighbourhoods
 from polyframe.operators.manifolds.weight import second_moment, tabulate
+from polyframe.storage import (
+    Field,
+    Floats,
+    Number,
+    Whole,
+    require,
+    stored,
+)
 
 _DEVIATIONS = 3
 """How far, in standard deviations of its neighbours, a point may lie along the tangent plane."""
 
+DOMAIN: dict[str, Field] = OPERATOR | {
+    "sample": Floats("N n"),
+    "dim": Whole(1, "n"),
+    "threshold": Number(above=0, most=1),
+}
+"""What every domain stores. The axis N is its sample's rows."""
 
+
+@stored("domain", **DOMAIN, radii=Floats("N|1 1", above=0), weights=Floats("4097", least=0))
 class Domain(Operator):
     """The points around which `sample` looks like a plane of dimension `dim`.
 
@@ -55,15 +71,6 @@ class Domain(Operator):
     array([ True, False, False])
     """
 
-    _PARTS: ClassVar[tuple[str, ...]] = (
-        *Operator._PARTS,
-        "_sample",
-        "_dim",
-        "_threshold",
-        "_radii",
-        "_weights",
-    )
-
     def __init__(
         self,
         sample: Any,
@@ -75,14 +82,17 @@ class Domain(Operator):
         backend: str | Backend | None = None,
     ) -> None:
         self._backend = backend = choose(backend, sample)
-        xp, weights, self._feature_names = backend.xp, tabulate(weight), column_names(sample)
+        xp = backend.xp
+        weights = tabulate(weight)
+        names = column_names(sample)
         same_order(sample=sample, radius=radius)
         with backend.scope():
             sample = table(sample, "sample", backend)
-            rows, self._inputs = sample.shape
+            rows = sample.shape[0]
+            self._schema = Schema.numeric(sample.shape[1], names)
             self._single = is_single(backend, sample)
             self._sample = xp.astype(sample, xp.float64)
-            self._dim = whole(dim, "dim", 1, self._inputs)
+            self._dim = whole(dim, "dim", 1, self.inputs)
             if rows <= dim or not xp.any(sample != sample[:1, :]):
                 raise InputError(f"`sample` needs more than {dim} distinct rows for dim={dim}")
             radii = backend.detach(per_row(radius, "radius", rows, backend))
@@ -96,6 +106,15 @@ class Domain(Operator):
                 f"`threshold` is {threshold!r}; it is in units of radius^2, so between 0 and 1"
             )
         self._threshold: float = float(threshold)
+
+    def __check__(self) -> None:
+        require(self._sample.shape[0] > self._dim, "a domain has too few rows for its dimension")
+
+    @property
+    def sample(self) -> Array:
+        """The ``(N, n)`` rows that define it."""
+        with self._backend.scope():
+            return self._copy(self._leave(self._sample))
 
     @property
     def dim(self) -> int:
@@ -112,11 +131,11 @@ class Domain(Operator):
 
         They are zero where no neighbour is in reach.
         """
-        return self._answer(X, Neighbourhoods.spectrum, (self._inputs,))
+        return answer(self, Question(type(self).block_spectrum, (self.inputs,), tracking=refuse), X)
 
     def rank(self, X: Any) -> Array:
         """How many eigenvalues reach the threshold, ``(r,)``. P2 asks for ``rank == dim``."""
-        return self._answer(X, lambda near: self._rank(near.spectrum()), (), missing=0, detach=True)
+        return answer(self, Question(type(self).block_rank, (), tracking=detach), X)
 
     def score(self, X: Any) -> Array:
         """How far outside each point is, ``(r,)``: below 1 inside, and 1 at the domain's edge.
@@ -124,40 +143,63 @@ class Domain(Operator):
         It grows with the offset from the neighbours' tangent plane, and with the distance from
         them along it.
         """
-        return self._answer(X, self._score, ())
+        return answer(self, Question(type(self).block_score, (), tracking=refuse), X)
 
     def contains(self, X: Any) -> Array:
         """Whether each point lies in the domain, ``(r,)``: exactly ``score(X) <= 1``."""
-        return self._answer(X, self._score, (), detach=True) <= 1
+        return answer(self, Question(type(self).block_score, (), tracking=detach), X) <= 1
 
     def project(self, X: Any) -> Array:
         """The ``(r, n)`` nearest points on the manifold."""
+        return answer(self, Question(type(self).block_project, (self.inputs,), tracking=refuse), X)
+
+    def tangent(self, X: Any) -> Array:
+        """``(r, n, dim)`` orthonormal bases; NaN where the neighbours span fewer directions."""
+        shape = (self.inputs, self._dim)
+        return answer(self, Question(type(self).block_tangent, shape, tracking=refuse), X)
+
+    def __repr__(self) -> str:
+        sizes = f"dimension {self._dim} in {self.inputs}, {self._sample.shape[0]} rows"
+        return f"<Domain: {sizes}, on {self._backend}>"
+
+    def block_spectrum(self, X: Array) -> Array:
+        """``(..., r, n)``"""
+        return self._measure(X, Neighbourhoods.spectrum)
+
+    def block_rank(self, X: Array) -> Array:
+        """``(..., r, 1)``"""
+        return self._measure(X, lambda near: self._rank(near.spectrum()), missing=0)
+
+    def block_score(self, X: Array) -> Array:
+        """``(..., r, 1)``"""
+        return self._measure(X, self._score)
+
+    def block_project(self, X: Array) -> Array:
+        """``(..., r, n)``"""
 
         def foot(near: Neighbourhoods) -> Array:
             return near.foot(self._dim)
 
         def twice(near: Neighbourhoods) -> Array:  # a far query sees the manifold less well
-            return self._leave(self._finder.measure(foot(near), foot, np.nan))
+            return self._leave(self.finder.measure(foot(near), foot, np.nan))
 
-        return self._answer(X, twice, (self._inputs,))
+        return self._measure(X, twice)
 
-    def tangent(self, X: Any) -> Array:
-        """``(r, n, dim)`` orthonormal bases; NaN where the neighbours span fewer directions."""
+    def block_tangent(self, X: Array) -> Array:
+        """``(..., r, n * dim)``"""
+        xp = self._backend.xp
 
         def measure(near: Neighbourhoods) -> Array:
-            xp, (spread, basis) = self._backend.xp, near.plane(self._dim)
+            spread, basis = near.plane(self._dim)
             basis = self._directions(basis)
             basis = xp.where(spread[:, None, -1:] > 0, basis, xp.full_like(basis, np.nan))
-            return xp.reshape(basis, (basis.shape[0], self._inputs * self._dim))
+            return xp.reshape(basis, (basis.shape[0], self.inputs * self._dim))
 
-        return self._answer(X, measure, (self._inputs, self._dim))
-
-    def __repr__(self) -> str:
-        sizes = f"dimension {self._dim} in {self._inputs}, {self._sample.shape[0]} rows"
-        return f"<Domain: {sizes}, on {self._backend}>"
+        return self._measure(X, measure)
 
     @cached_property
-    def _finder(self) -> Finder:
+    def finder(self) -> Finder:
+        """The search for neighbourhoods, in the domain's own units."""
         return Balls(self._backend, self._sample, self._radii, self._weights, self._dim)
 
     def _enter(self, X: Array) -> Array:
@@ -181,32 +223,16 @@ class Domain(Operator):
         squares = along**2 / (threshold + _DEVIATIONS**2 * spread)
         squared = across / threshold + xp.sum(squares, axis=1, keepdims=True)
         offset, spectrum = xp.sqrt(squared), near.spectrum()
-        beside = spectrum[:, dim - 1 : min(dim + 1, self._inputs)]
+        beside = spectrum[:, dim - 1 : min(dim + 1, self.inputs)]
         gap = xp.min(xp.abs(beside - threshold), axis=1, keepdims=True)  # to the right rank
         refused = xp.maximum(offset, 1.000001 + gap / threshold)
         return xp.where(self._rank(spectrum) == dim, offset, refused)
 
-    def _answer(
-        self,
-        data: Any,
-        measure: Measure,
-        shape: tuple[int, ...],
-        missing: float = np.nan,
-        detach: bool = False,
-    ) -> Array:
-        """Apply `measure`, whose results are matrices, and give each row `shape`."""
-        backend, xp = self._backend, self._backend.xp
-        if is_dask_array(data):
-            answer = partial(self._answer, measure=measure, shape=shape, missing=missing)
-            return lazily(answer, self._inputs, data)
-        X, source = self._read(data)
-        if source.tracked(X) and not detach:
-            raise InputError("`X` requires grad, but a Domain is not differentiable; detach it")
-        X = move(source.detach(as_query(X, self._inputs, source.xp)), source, backend)
-        with backend.scope():
-            rows = xp.reshape(X, (math.prod(X.shape[:-1]), self._inputs))
-            self._check_room(rows.shape[0] * math.prod(shape), xp.float64)
-            result = self._finder.measure(self._enter(rows), measure, missing)
-            if self._single and is_single(backend, X) and result.dtype == xp.float64:
-                result = xp.astype(result, xp.float32)
-            return move(xp.reshape(result, (*X.shape[:-1], *shape)), backend, source)
+    def _measure(self, X: Array, measure: Measure, missing: float = np.nan) -> Array:
+        """Apply `measure` to the neighbourhood of each row of a block."""
+        xp = self._backend.xp
+        rows = xp.reshape(X, (math.prod(X.shape[:-1]), self.inputs))
+        result = self.finder.measure(self._enter(rows), measure, missing)
+        if result.dtype == xp.float64:
+            result = xp.astype(result, X.dtype, copy=False)
+        return xp.reshape(result, (*X.shape[:-1], result.shape[-1]))

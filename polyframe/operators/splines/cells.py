@@ -2,14 +2,36 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from polyframe.backend.arrays import Array, Namespace
-from polyframe.operators.storage import stored
+from polyframe.storage import (
+    Floats,
+    Integers,
+    Many,
+    Number,
+    Row,
+    Whole,
+    require,
+    stored,
+)
 
 _FEW_TESTS = 2**15
 """Under so many comparisons, trying every leaf is faster than descending the tree."""
 
 
-@stored
+@stored(
+    "cells",
+    splits=Many(Row((Whole(), Number(above=0))), least=1),
+    box=Floats("2 n"),
+    left=Integers("B", least=-(2**62), below="B"),
+    right=Integers("B", least=-(2**62), below="B"),
+    plane=Floats("B"),
+    margin=Floats("B", least=0),
+    low=Floats("P n", finite=False),
+    high=Floats("P n", finite=False),
+    band=Floats("P n", above=0),
+)
 @dataclass(frozen=True, eq=False)
 class Cells:
     """A binary tree of B branches, each of which halves its box, and P leaves.
@@ -44,6 +66,13 @@ class Cells:
     low: Array
     high: Array
     band: Array
+
+    def __check__(self) -> None:
+        leaves, inputs = self.low.shape
+        require(all(axis < inputs for axis, _ in self.splits), "a cell is split on no input")
+        children = np.sort(np.concatenate([self.left, self.right, [0]]))
+        nodes = np.arange(-leaves, self.left.shape[0])
+        require(np.array_equal(children, nodes), "the cells do not form a tree")
 
     def cover(self, xp: Namespace, X: Array) -> tuple[Array, Array, Array]:
         """Find the rows of ``(r, n)`` X that each leaf's bump reaches.

@@ -9,13 +9,21 @@ from polyframe.backend.arrays import Array, squared_norms
 from polyframe.backend.base import Backend
 from polyframe.backend.radial import Radial
 from polyframe.operators.splines.kernel import Kernel
-from polyframe.operators.storage import stored
+from polyframe.storage import (
+    Floats,
+    stored,
+)
 
 DEFAULT_CUTOFF = 0.01
 """Of the default kernel, at unit diameter."""
 
 
-@stored
+@stored(
+    "frame",
+    origin=Floats("... 1 n"),
+    diameter=Floats("... 1 1", above=0),
+    units=Floats("... 1 n", above=0),
+)
 @dataclass(frozen=True, eq=False)
 class Frame:
     """Maps x to ``(x - origin) / diameter``; all arrays are float64.

@@ -8,10 +8,22 @@ import numpy as np
 
 from polyframe.data.inputs import whole
 from polyframe.errors import InputError
-from polyframe.operators.storage import stored
+from polyframe.storage import (
+    Maybe,
+    Number,
+    Whole,
+    stored,
+)
 
 
-@stored
+@stored(
+    "kernel",
+    b=Number(),
+    c=Number(),
+    order=Whole(1, 5),
+    degree=Maybe(Whole()),
+    cutoff=Maybe(Number(above=0)),
+)
 @dataclass(frozen=True, kw_only=True)
 class Kernel:
     """The kernel ``r^2 (ln r - b) + c``; the class methods make the other two forms.

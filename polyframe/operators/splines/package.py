@@ -4,15 +4,16 @@ import copy
 import math
 from contextlib import nullcontext
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 from polyframe.backend.arrays import Array, by_rows, members, squared_norms
 from polyframe.backend.base import Backend
 from polyframe.backend.choice import choose
+from polyframe.data import Schema
 from polyframe.data.frames import column_names, same_order
 from polyframe.data.inputs import as_matrix, common_stack, is_single, per_row, training
 from polyframe.errors import InputError
-from polyframe.operators.base import RandomFunction
+from polyframe.operators.base import FUNCTION, RandomFunction
 from polyframe.operators.splines.frame import DEFAULT_CUTOFF, Frame
 from polyframe.operators.splines.kernel import Kernel
 from polyframe.operators.splines.repeats import Repeats
@@ -20,8 +21,28 @@ from polyframe.operators.splines.rounding import single_reach
 from polyframe.operators.splines.spline import Spline
 from polyframe.operators.splines.system import System
 from polyframe.operators.splines.tail import Tail, tail_terms
+from polyframe.storage import (
+    Flag,
+    Floats,
+    Maybe,
+    Nested,
+    require,
+    stored,
+)
 
 
+@stored(
+    "package",
+    **FUNCTION,
+    kernel=Maybe(Nested(Kernel)),
+    centres=Floats("... k n"),
+    values=Floats("... k m"),
+    smoothing=Floats("k|1 1", least=0),
+    frame=Nested(Frame, "... n"),
+    weights=Floats("... k m"),
+    beta=Floats("... q m"),
+    single_centres=Flag(),
+)
 class Package(RandomFunction):
     """The splines that take `values` at `centres`, solved with one factorisation.
 
@@ -47,18 +68,6 @@ class Package(RandomFunction):
     (array([1.]), array([[1., 2.]]))
     """
 
-    _PARTS: ClassVar[tuple[str, ...]] = (
-        *RandomFunction._PARTS,
-        "_kernel",
-        "_centres",
-        "_values",
-        "_smoothing",
-        "_frame",
-        "_weights",
-        "_beta",
-        "_single_centres",
-    )
-
     def __init__(
         self,
         centres: Any,
@@ -71,17 +80,26 @@ class Package(RandomFunction):
         if not isinstance(kernel, Kernel | None):
             raise InputError(f"`kernel` is {kernel!r}; pass a Kernel, such as Kernel.classical(2)")
         self._backend, self._kernel = choose(backend, centres, values), kernel
-        xp, self._feature_names = self._backend.xp, column_names(centres)
+        xp = self._backend.xp
+        names = column_names(centres)
         same_order(centres=centres, values=values, smoothing=smoothing)
         with self._backend.scope():
             centres = as_matrix(training(centres, "centres", self._backend, squared=True))
             self._single_centres = is_single(self._backend, centres)
-            self._centres, self._inputs = xp.astype(centres, xp.float64), centres.shape[-1]
+            self._centres = xp.astype(centres, xp.float64)
+            self._schema = Schema.numeric(centres.shape[-1], names)
             self._smoothing = per_row(smoothing, "smoothing", centres.shape[-2], self._backend)
             if self._backend.largest(-self._smoothing) > 0:
                 raise InputError("`smoothing` must not be negative")
             self._frame = Frame.around(self._backend, self._centres, kernel)
             self._fit(values)
+
+    def __check__(self) -> None:
+        stack = common_stack(centres=self._centres.shape[:-2], values=self._values.shape[:-2])
+        require(stack == self._stack == self._weights.shape[:-2], "a package's stacks differ")
+        require(self._frame.origin.shape[:-2] == self._centres.shape[:-2], "its frame is another's")
+        terms = tail_terms(self.inputs, self._degree)
+        require(self._beta.shape[-2] == terms, "a package's tail does not suit its kernel")
 
     @property
     def centres(self) -> Array:
@@ -130,7 +148,7 @@ class Package(RandomFunction):
 
     def __repr__(self) -> str:
         stack = f"stack {self._stack} of " if self._stack else ""
-        sizes = f"{self._centres.shape[-2]} centres, {self._inputs} -> {self._outputs}"
+        sizes = f"{self._centres.shape[-2]} centres, {self.inputs} -> {self._outputs}"
         return f"<Package: {stack}{sizes}, on {self._backend}>"
 
     # Solving
@@ -166,20 +184,20 @@ class Package(RandomFunction):
         self._values, self._flat, self._outputs = values, given.ndim == 1, values.shape[-1]
         self._single = self._single_centres and is_single(backend, given)
         self._repeats.check(values)
-        thin = k > 64 and tail_terms(self._inputs, self._degree) < 256
+        thin = k > 64 and tail_terms(self.inputs, self._degree) < 256
         with backend.serial() if thin else nullcontext():
             self._weights, self._beta = self._system.solve(values)
 
     # Evaluating
 
     @cached_property
-    def _width(self) -> int:
-        return tail_terms(self._inputs, self._degree) + self._outputs
+    def block_width(self) -> int:
+        return tail_terms(self.inputs, self._degree) + self._outputs
 
     def _make_spline(self, dtype: Any, tracked: bool) -> Spline:
         xp, radial = self._backend.xp, self._frame.radial(self._kernel)
         arrays = (self._frame(self._centres), self._weights, self._beta)
-        tail = Tail(self._backend, self._inputs, self._degree)
+        tail = Tail(self._backend, self.inputs, self._degree)
         centres, weights, beta = (xp.astype(array, dtype, copy=False) for array in arrays)
         return Spline(self._backend, radial, tail, centres, weights, beta, tracked)
 
@@ -212,30 +230,30 @@ class Package(RandomFunction):
             spline = self._splines[x.dtype] = self._make_spline(x.dtype, tracked=False)
         return spline, x
 
-    def _forward(self, X: Array) -> Array:
+    def block_values(self, X: Array) -> Array:
         spline, x = self._enter(X)
         Y = spline.values(x)
         return Y if Y.dtype == X.dtype else self._backend.xp.astype(Y, X.dtype)
 
-    def _backward(self, X: Array, G: Array) -> Array:
+    def block_vjp(self, X: Array, G: Array) -> Array:
         xp, (spline, x) = self._backend.xp, self._enter(X, G)
         gradient = spline.vjp(x, xp.astype(G, x.dtype, copy=False))
         return xp.astype(gradient / self._frame.diameter, X.dtype, copy=False)
 
-    def _jacobian(self, X: Array) -> Array:
+    def block_jacobian(self, X: Array) -> Array:
         xp, (spline, x) = self._backend.xp, self._enter(X)
         J = spline.jacobian(x)
-        J = xp.reshape(J, (*J.shape[:-2], self._outputs * self._inputs))
+        J = xp.reshape(J, (*J.shape[:-2], self._outputs * self.inputs))
         return xp.astype(J / self._frame.diameter, X.dtype, copy=False)
 
-    def _hessian(self, X: Array) -> Array:
+    def block_hessian(self, X: Array) -> Array:
         xp = self._backend.xp
         spline, x = self._enter(xp.astype(X, xp.float64))
         H = spline.hessian(x)
-        H = xp.reshape(H, (*H.shape[:-3], self._outputs * self._inputs**2))
+        H = xp.reshape(H, (*H.shape[:-3], self._outputs * self.inputs**2))
         return xp.astype(H / self._frame.diameter**2, X.dtype, copy=False)
 
-    def _variance(self, X: Array) -> Array:
+    def block_variance(self, X: Array) -> Array:
         # Each block reads the whole factor, so it needs many rows.
         backend, size = self._backend, members(X, self._centres) * self._centres.shape[-2]
         step = max(backend.chunk // size, min(512, 32 * backend.chunk // size))

@@ -4,27 +4,39 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
 from polyframe.backend.arrays import Array, Namespace, by_rows, gather
 from polyframe.backend.base import Backend
 from polyframe.backend.memory import require_memory
+from polyframe.data import Schema
 from polyframe.errors import FactorisationError
-from polyframe.operators.base import RandomFunction
+from polyframe.operators.base import FUNCTION, RandomFunction
 from polyframe.operators.splines.cells import Cells
 from polyframe.operators.splines.frame import Frame
 from polyframe.operators.splines.kernel import Kernel
 from polyframe.operators.splines.spline import Spline
 from polyframe.operators.splines.system import System
 from polyframe.operators.splines.tail import Tail, tail_terms
-from polyframe.operators.storage import carried, stored
+from polyframe.storage import (
+    Floats,
+    Integers,
+    Nested,
+    Row,
+    carried,
+    require,
+    stored,
+)
 
 Local = Callable[[Array, Array, int], list[Array]]
 
 
-@stored
+@stored(
+    "patches",
+    members=Integers("P k", below="N", dtypes=("int32",)),
+    sizes=Integers("P", least=1),
+)
 @dataclass(frozen=True, eq=False)
 class Patches:
     """Which points each leaf's package is centred on, as host arrays.
@@ -53,23 +65,23 @@ class Patches:
         return self.members[leaves, : self.sizes[leaves[0]]].astype(np.int64)
 
 
+@stored(
+    "patchwork",
+    **FUNCTION,
+    kernel=Nested(Kernel),
+    cells=Nested(Cells, "n P"),
+    centres=Floats("N n"),
+    smoothing=Floats("N 1", least=0),
+    amplitude=Floats("1 m", least=0, finite=False, attribute="_calibrated"),
+    patches=Nested(Patches, "N P k", host=True),
+    solved=Row((Floats("P k m"), Floats("P q m"), Floats("P 1 n"), Floats("P 1 1", above=0))),
+)
 class Patchwork(RandomFunction):
     """A spline on any number of points in few dimensions: one package for each leaf of `cells`.
 
     `fit_spline` makes it. Each package holds every point that its leaf's bump reaches, so without
     smoothing the blend interpolates. It has two continuous derivatives wherever the packages do.
     """
-
-    _PARTS: ClassVar[tuple[str, ...]] = (
-        *RandomFunction._PARTS,
-        "_kernel",
-        "_cells",
-        "_centres",
-        "_smoothing",
-        "_calibrated",
-        "_solved",
-    )
-    _HOST_PARTS: ClassVar[tuple[str, ...]] = ("_patches",)
 
     def __init__(
         self,
@@ -85,12 +97,12 @@ class Patchwork(RandomFunction):
     ) -> None:
         self._backend, self._kernel, self._patches = backend, kernel, patches
         self._centres, self._smoothing, self._calibrated = centres, smoothing, amplitude
-        self._inputs, self._outputs = centres.shape[1], values.shape[1]
+        self._schema = Schema.numeric(centres.shape[1])
+        self._outputs = values.shape[1]
         self._flat = self._single = False
-        self._stack = ()
         self._cells = carried(cells, backend.asarray)
 
-        (count, k), n, m = patches.members.shape, self._inputs, self._outputs
+        (count, k), n, m = patches.members.shape, self.inputs, self._outputs
         shapes = [(k, m), (tail_terms(n, kernel.degree), m), (1, n), (1, 1)]
         work = f"a Patchwork of {count:,} patches with {m:,} outputs"
         require_memory(backend, 8 * count * k * m, work, "fit fewer outputs at a time")
@@ -113,8 +125,18 @@ class Patchwork(RandomFunction):
             pass
         self._solved = tuple(map(backend.asarray, solved))
 
+    def __check__(self) -> None:
+        terms = tail_terms(self.inputs, self._kernel.degree)
+        require(self._solved[1].shape[1] == terms, "a patchwork's tail does not suit its kernel")
+        require(self._patches.sizes.max() <= self._patches.members.shape[1], "a patch is too large")
+
+    @property
+    def centres(self) -> Array:
+        """``(N, n)``, those of all the patches."""
+        return self._copy(self._centres)
+
     def __repr__(self) -> str:
-        sizes = f"{len(self._patches.sizes)} patches, {self._inputs} -> {self._outputs}"
+        sizes = f"{len(self._patches.sizes)} patches, {self.inputs} -> {self._outputs}"
         return f"<Patchwork: {sizes}, on {self._backend}>"
 
     @cached_property
@@ -131,16 +153,16 @@ class Patchwork(RandomFunction):
         smoothing = smoothing + floor * frame.diameter**self._kernel.order
         return System(backend, self._kernel, centres, smoothing, frame=frame), members
 
-    def _forward(self, X: Array) -> Array:
+    def block_values(self, X: Array) -> Array:
         return self._blend(X, 0, self._local_splines, self._outputs)
 
-    def _jacobian(self, X: Array) -> Array:
+    def block_jacobian(self, X: Array) -> Array:
         return self._blend(X, 1, self._local_splines, self._outputs)
 
-    def _hessian(self, X: Array) -> Array:
+    def block_hessian(self, X: Array) -> Array:
         return self._blend(X, 2, self._local_splines, self._outputs)
 
-    def _variance(self, X: Array) -> Array:
+    def block_variance(self, X: Array) -> Array:
         return self._blend(X, 0, self._local_variances, 1, self._members.shape[1])
 
     def _amplitude(self, variance: Array) -> Array:
@@ -152,7 +174,7 @@ class Patchwork(RandomFunction):
         weights, beta, origin, diameter = (gather(xp, array, leaves) for array in self._solved)
         frame = Frame(origin, diameter, diameter)
         centres = gather(xp, self._centres, xp.astype(gather(xp, self._members, leaves), xp.int64))
-        radial, tail = frame.radial(self._kernel), Tail(backend, self._inputs, self._kernel.degree)
+        radial, tail = frame.radial(self._kernel), Tail(backend, self.inputs, self._kernel.degree)
         spline = Spline(backend, radial, tail, frame(centres), weights, beta, backend.tracked(X))
         x = frame(X)
         found = [spline.values(x)]
@@ -177,7 +199,7 @@ class Patchwork(RandomFunction):
 
         Preparing a leaf for a block costs as much as `setup` rows.
         """
-        backend, xp, n, shape = self._backend, self._backend.xp, self._inputs, X.shape[:-1]
+        backend, xp, n, shape = self._backend, self._backend.xp, self.inputs, X.shape[:-1]
         if 0 in shape:
             return xp.zeros((*shape, m * n**order), dtype=X.dtype, device=backend.device)
         X = xp.reshape(X, (-1, n))

@@ -1,4 +1,4 @@
-"""A progress bar for long fits."""
+"""A progress bar for long work."""
 
 import sys
 from collections.abc import Iterable
