@@ -35,7 +35,7 @@ def _fastest(
     if expansion.radial.cutoff is not None:
         return generic(expansion)
     fused, n, m = _fused(kind, expansion), expansion.centres.shape[-1], expansion.weights.shape[-1]
-    if (n <= _WIDE and m <= 8 * _WIDE) or (expansion.radial.order == 1 and n > 4):
+    if (n <= _WIDE and m <= 8 * _WIDE) or (expansion.radial.needs_differences and n > 4):
         return fused
     products = cache(lambda: generic(expansion))
     return lambda X, *G: (products() if X.shape[-2] > _WIDE else fused)(X, *G)
@@ -110,7 +110,7 @@ class NumpyBackend(Backend):
     ) -> Array:
         if radial.cutoff is not None:
             return super().kernel_matrix(radial, centres, diagonal, left, right)
-        no_tail = np.empty((0, 0))
+        no_tail = np.zeros((centres.shape[-1] + 2, right.shape[-1]), centres.dtype)
         matrix = _fused("matrix", Expansion(radial, centres, right, no_tail))(centres, left)
         np.einsum("...ii->...i", matrix)[...] += diagonal[..., 0]
         return matrix

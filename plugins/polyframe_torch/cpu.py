@@ -1,6 +1,7 @@
 """Torch on the CPU, which runs the NumPy backend's kernels on the tensors' own memory."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
@@ -28,7 +29,7 @@ class CpuBackend(TorchBackend):
     def radial(self, radial: Radial, squared: Array) -> Array:
         if radial.cutoff is not None or self.tracked(squared):
             return super().radial(radial, squared)
-        return torch.from_numpy(host().radial(radial, self.to_numpy(squared)))
+        return torch.from_numpy(host().radial(self._on_host(radial), self.to_numpy(squared)))
 
     def kernel_matrix(
         self, radial: Radial, centres: Array, diagonal: Array, left: Array, right: Array
@@ -36,7 +37,7 @@ class CpuBackend(TorchBackend):
         if radial.cutoff is not None:
             return super().kernel_matrix(radial, centres, diagonal, left, right)
         arrays = map(self.to_numpy, (centres, diagonal, left, right))
-        return torch.from_numpy(host().kernel_matrix(radial, *arrays))
+        return torch.from_numpy(host().kernel_matrix(self._on_host(radial), *arrays))
 
     def polytope_layer(self, X: Array, values: Array) -> tuple[Array, PullBack]:
         Y, pull_back = host().polytope_layer(self.to_numpy(X), self.to_numpy(values))
@@ -65,6 +66,9 @@ class CpuBackend(TorchBackend):
         nearest = host().search(self.to_numpy(sample))
         return lambda X, count: torch.from_numpy(nearest(self.to_numpy(X), count))
 
+    def _on_host(self, radial: Radial) -> Radial:
+        return replace(radial, shift=self.to_numpy(radial.shift)) if radial.shifts else radial
+
     def _borrow(
         self,
         tuned: Callable[[Expansion], Callable[..., Array]],
@@ -73,7 +77,8 @@ class CpuBackend(TorchBackend):
     ) -> Callable[..., Array]:
         if expansion.radial.cutoff is not None or self.tracked(*expansion.arrays):
             return generic(expansion)
-        fused = tuned(Expansion(expansion.radial, *map(self.to_numpy, expansion.arrays)))
+        radial = self._on_host(expansion.radial)
+        fused = tuned(Expansion(radial, *map(self.to_numpy, expansion.arrays)))
 
         def run(*arrays: Array) -> Array:
             if self.tracked(*arrays):

@@ -29,6 +29,15 @@ def has_float64(xp: Namespace, device: Any) -> bool:
     return "float64" in xp.__array_namespace_info__().dtypes(device=device, kind="real floating")
 
 
+def check_layout(name: str, array: Array, dtype: Any, rows: int, columns: int) -> None:
+    """Raise unless matrices are as a compiled kernel expects, for it reads memory unchecked."""
+    if array.dtype != dtype or array.shape[-2:] != (rows, columns):
+        raise ValueError(
+            f"`{name}` is {array.dtype} of shape {tuple(array.shape)}, "
+            f"and must be {dtype} of shape (..., {rows}, {columns})"
+        )
+
+
 def stack_shape(*arrays: Array) -> tuple[int, ...]:
     """Broadcast the leading axes of matrices, as ``matmul`` does."""
     stacks = {tuple(array.shape[:-2]) for array in arrays}

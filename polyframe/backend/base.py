@@ -124,7 +124,7 @@ class Backend:
         """Prepare the map from queries to the weighted sums of ``phi''(x, c) (x - c) (x - c)'``.
 
         They are ``(..., r, m * n * n)``; phi'' is the slope of the slope. At a centre they are NaN,
-        for orders 1 and 2. An override declines arrays that are `tracked`.
+        for orders up to 2 with no shift. An override declines arrays that are `tracked`.
         """
         return partial(sums.kernel_curvature, self, expansion)
 

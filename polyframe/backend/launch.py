@@ -59,7 +59,7 @@ class Variant:
         phi is FACTOR times m^(HALVES / 2), times ``log2 m + SHIFT`` if LOG. Squared distances
         start from TINY, so that zero has a logarithm.
         """
-        power, log, constant = self.terms
+        power, log, constant = self.terms[:3]
         factor = log * math.log(2) if log else constant
         sizes = {"MODE": self.mode, "N": self.inputs, "M": self.outputs, "WIDTH": self.width}
         return sizes | {
@@ -162,7 +162,7 @@ class GpuBackend(Backend):
         xp, (k, n), dtype = self.xp, centres.shape[-2:], centres.dtype
         differences = n <= 4 or radial.order == 1
         variant = Variant(
-            mode, radial.terms, n, weights.shape[-1], dtype == xp.float32, differences
+            mode, radial.terms[:3], n, weights.shape[-1], dtype == xp.float32, differences
         )
         kernel, padded = self.kernel(variant), _blocks(k, PADDING) * PADDING
 

@@ -7,26 +7,35 @@ from functools import cache
 import numpy as np
 
 from polyframe.backend.arrays import Array, Namespace
+from polyframe.formulas.arithmetic import ArrayArithmetic
+from polyframe.formulas.radial import Form, Terms, classical, phi
 
 
 @dataclass(frozen=True, eq=False)
 class Radial:
-    """phi(m) = ``m**power * (log * ln(m) + constant)``, taken as 0 where m = 0.
+    """phi, or one of its slopes. `polyframe.formulas.radial` defines it.
 
     Attributes
     ----------
     order
-        1 to 5, for -r, r^2 ln r, r^3, -r^4 ln r and -r^5.
+        Any number below 6. 1 to 5 give -r, r^2 ln r, r^3, -r^4 ln r and -r^5.
     derivative
         How often `slope` has been taken.
     cutoff
         ``(..., 1, 1)`` frequencies of the exact kernel, which adds a smooth remainder to phi.
         None for every other kernel.
+    degree
+        That of the polynomial tail beside phi, or -1 for none.
+    shift
+        phi is a function of ``r^2 + shift^2``. A number, or a ``(..., 1, 1)`` array that is not
+        `tracked`, whose stack broadcasts with that of the centres.
     """
 
-    order: int
+    order: float
     derivative: int = 0
     cutoff: Array | None = None
+    degree: int = 2
+    shift: Array | float = 0.0
 
     @property
     def slope(self) -> "Radial":
@@ -34,24 +43,48 @@ class Radial:
         return replace(self, derivative=self.derivative + 1)
 
     @property
-    def terms(self) -> tuple[float, float, float]:
-        """The power, log and constant. Whole powers carry the logarithm, and half powers none."""
-        sign = 1.0 if self.order in (2, 3) else -1.0
-        power = self.order / 2
-        log, constant = (0.0, sign) if self.order % 2 else (sign / 2, 0.0)
-        for _ in range(self.derivative):
-            power, log, constant = power - 1, 2 * power * log, 2 * (power * constant + log)
-        return power, log, constant
+    def terms(self) -> Terms:
+        """The coefficients of the formula."""
+        return classical(float(self.order), self.degree, self.derivative)
+
+    @property
+    def form(self) -> Form:
+        """What a fused kernel is compiled for."""
+        return self.terms.form
+
+    @property
+    def shifts(self) -> tuple[Array, ...]:
+        """The shift if it is an array, else nothing."""
+        return () if isinstance(self.shift, int | float) else (self.shift,)
+
+    @property
+    def is_shifted(self) -> bool:
+        """Whether any member may have a shift."""
+        return bool(self.shifts or self.shift)
+
+    @property
+    def needs_differences(self) -> bool:
+        """Whether phi would magnify the error of eps that inner products leave in each square."""
+        return self.order < 2 or (self.order % 1 != 0 and self.order / 2 - self.derivative < 1)
+
+    def shifted(self, xp: Namespace, squared: Array) -> Array:
+        """m, given the squared distances."""
+        if self.shifts:
+            return squared + xp.astype(self.shift**2, squared.dtype)
+        return squared + float(self.shift) ** 2 if self.shift else squared
 
     def __call__(self, xp: Namespace, squared: Array) -> Array:
-        power, log, constant = self.terms
+        """phi of each squared distance. At zero it is phi's limit, or 0 if there is none."""
+        arithmetic = ArrayArithmetic(xp)
+        numbers = self.terms.numbers(arithmetic.nats)
+        m = self.shifted(xp, squared)
         # The argument is replaced too: masking only the result gives NaN gradients.
-        at_centre = squared <= xp.finfo(squared.dtype).smallest_normal
-        m = xp.where(at_centre, xp.ones_like(squared), squared)
-        phi = m**power * (log * xp.log(m) + constant if log else constant)
+        at_centre = m <= xp.finfo(m.dtype).smallest_normal
+        m = arithmetic.where(at_centre, 1.0, m)
+        value = phi(arithmetic, self.form, numbers, m) * numbers.factor
         if self.cutoff is not None:
-            phi = phi + _remainder(xp, m, self.cutoff, self.derivative)
-        return xp.where(at_centre, xp.zeros_like(phi), phi)
+            value = value + _remainder(xp, m, self.cutoff, self.derivative)
+        return arithmetic.where(at_centre, numbers.at_zero * numbers.factor, value)
 
 
 def _remainder(xp: Namespace, m: Array, cutoff: Array, derivative: int) -> Array:

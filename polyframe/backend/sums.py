@@ -69,13 +69,14 @@ def kernel_curvature(backend: "Backend", expansion: Expansion, X: Array) -> Arra
     """See `Backend.kernel_curvature`."""
     xp, (centres, weights, _) = backend.xp, expansion.arrays
     n, m = centres.shape[-1], weights.shape[-1]
+    radial = expansion.radial
     columns, outputs = (by_columns(xp, array)[..., None, :, :] for array in (centres, weights))
 
     def block(X: Array) -> Array:
         offsets = X[..., None] - columns  # (..., r, n, k)
         squared = xp.sum(offsets * offsets, axis=-2)
-        undefined = (squared == 0) & (expansion.radial.order <= 2)
-        bend = backend.radial(expansion.radial.slope.slope, squared)
+        undefined = (radial.shifted(xp, squared) == 0) & (radial.order <= 2)
+        bend = backend.radial(radial.slope.slope, squared)
         pulls = xp.where(undefined, xp.full_like(bend, math.nan), bend)[..., None, :] * outputs
         H = (offsets[..., None, :, :] * pulls[..., None, :]) @ offsets.mT[..., None, :, :]
         return xp.reshape(H, (*H.shape[:-3], m * n * n))
@@ -119,8 +120,7 @@ class Pairwise:
 
     def __init__(self, backend: "Backend", radial: Radial, centres: Array) -> None:
         self._backend, self._radial, self._centres, self._dual = backend, radial, centres, None
-        # The product leaves an error of eps in each square, which a power under 1 would magnify.
-        if centres.shape[-1] > 4 and radial.order != 1:
+        if centres.shape[-1] > 4 and not radial.needs_differences:
             xp, norms = backend.xp, squared_norms(backend.xp, centres)
             self._dual = xp.concat([norms, -2 * centres, xp.ones_like(norms)], axis=-1).mT
 

@@ -66,7 +66,7 @@ class Trace:
         """The same memory, as 64-bit integers."""
         return Memory(self.builder, memory.node, INDEX)
 
-    def registers(self, count: int, start: float = 0.0) -> Memory:
+    def registers(self, count: int, start: Value | float = 0.0) -> Memory:
         """Vectors, set to `start`, that stay in registers if indexed by Python integers."""
         return self.variable(self.zero.like(start), count)
 
@@ -136,6 +136,8 @@ class Trace:
 
 def compiled(kernel: Callable[..., None], dtype: np.dtype[Any], lanes: int) -> Callable[..., None]:
     """Compile ``kernel(trace, *integers)``. The result takes the integers and releases the GIL."""
+    if dtype not in (np.float32, np.float64):  # other byte orders included
+        raise ValueError(f"the fused kernels take float32 or float64, and were given {dtype}")
     count = len(inspect.signature(kernel).parameters) - 1
     source = ir.Module()
     function = ir.Function(source, ir.FunctionType(ir.VoidType(), [INDEX] * count), "kernel")

@@ -41,6 +41,7 @@ class Value:
     __and__ = _operator("and_")
     __or__ = _operator("or_")
     __rshift__ = _operator("lshr")
+    __lshift__ = _operator("shl")
     __lt__ = _comparison("<")
     __le__ = _comparison("<=")
     __gt__ = _comparison(">")
@@ -52,6 +53,12 @@ class Value:
         kind = self.node.type
         constant = [other] * kind.count if isinstance(kind, ir.VectorType) else other
         return Value(self.builder, kind(constant))
+
+    def __rsub__(self, other: float) -> "Value":
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> "Value":
+        return self.like(other) / self
 
     def __neg__(self) -> "Value":
         return self * -1
@@ -66,11 +73,11 @@ class Value:
         """Pick by this comparison, lane by lane if it is a vector."""
         return Value(self.builder, self.builder.select(self.node, marked.node, unmarked.node))
 
-    def at_most(self, limit: "Value | int") -> "Value":
+    def at_most(self, limit: "Value | float") -> "Value":
         """The smaller of the two."""
         return (self < limit).choose(self, self.like(limit))
 
-    def at_least(self, limit: "Value | int") -> "Value":
+    def at_least(self, limit: "Value | float") -> "Value":
         """The larger of the two."""
         return (self > limit).choose(self, self.like(limit))
 

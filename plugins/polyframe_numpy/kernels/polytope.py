@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from polyframe_numpy.jit.lanes import Size, contract, logarithm
+from polyframe_numpy.jit.arithmetic import VectorArithmetic
+from polyframe_numpy.jit.lanes import Size, contract
 from polyframe_numpy.jit.tracing import VECTOR_BYTES, Trace, compiled
 from polyframe_numpy.jit.values import Memory, Value
 
@@ -21,6 +22,11 @@ _TOGETHER = 4
 def scratch_bytes(inputs: int, padded_outputs: int) -> int:
     """The working memory of one thread, with room to align it."""
     return VECTOR_BYTES + BYTES * (5 * inputs + 2 * padded_outputs + 2)
+
+
+def logarithm(trace: Trace, m: Value) -> Value:
+    math = VectorArithmetic(trace)
+    return math.where(m <= float(math.info.smallest_normal), 0.0, math.log(m) * math.nats)
 
 
 class _Rows:

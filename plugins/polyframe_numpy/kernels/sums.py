@@ -11,15 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from polyframe_numpy.jit.lanes import (
-    AHEAD,
-    Size,
-    apply_radial,
-    contract,
-    each,
-    load_rows,
-    store_rows,
-)
+from polyframe.formulas.radial import Form
+from polyframe_numpy.jit.lanes import Size, contract, each, load_rows, store_rows
+from polyframe_numpy.jit.radial import Phi, spare_vectors
 from polyframe_numpy.jit.tracing import VECTOR_BYTES, Trace, compiled
 from polyframe_numpy.jit.values import Memory, Value
 
@@ -33,40 +27,34 @@ UNROLLED = 8
 
 def scratch_bytes(inputs: int, outputs: int) -> int:
     """The working memory of one thread, with room to align it."""
-    return VECTOR_BYTES * (2 * inputs + outputs + 3 * TILE + 2 * AHEAD + 1)
+    return VECTOR_BYTES * (2 * inputs + outputs + TILE + spare_vectors(TILE) + 1)
 
 
 class _Item:
     """The rows of one work item, transposed into vectors, and its member's arrays."""
 
-    def __init__(
-        self, trace: Trace, terms: tuple[float, float, float], scratch: Value, n: Size, m: Size
-    ) -> None:
-        self.trace, self.terms, self.n, self.m = trace, terms, n, m
+    def __init__(self, trace: Trace, phi: Phi, scratch: Value, n: Size, m: Size) -> None:
+        self.trace, self.phi = trace, phi
+        self.n, self.m = n, m
         self.tile = trace.aligned(scratch)
         self.spare = self.tile + TILE
-        self.x = self.spare + 2 * (TILE + AHEAD)
+        self.x = self.spare + spare_vectors(TILE)
         self.by_input = self.x + n
         self.by_output = self.by_input + n
 
-    def tiles(
-        self, centres: Memory, k: Value, at_zero: float = 0.0
-    ) -> Iterator[tuple[Value, Value, float]]:
-        """Fill `tile` with phi / factor. Yields its first centre, its length and the factor."""
-        tiny = float(np.finfo(self.trace.dtype).smallest_normal)  # so that zero has a logarithm
+    def tiles(self, centres: Memory, k: Value) -> Iterator[tuple[Value, Value]]:
+        """Fill `tile` with phi over its factor. Yields the tile's first centre and its length."""
         for first in self.trace.range(k, TILE):
-            count, near = (k - first).at_most(TILE), centres + first * self.n
+            count = (k - first).at_most(TILE)
+            near = centres + first * self.n
 
             def square(p: Size, j: Size, near: Memory = near) -> Value:
                 difference = self.x[j] - self.trace.at(near, p * self.n + j)
                 return difference * difference
 
-            contract(self.trace, count, self.n, square, self.tile.__setitem__, start=tiny)
-            yield (
-                first,
-                count,
-                apply_radial(self.trace, self.terms, self.tile, self.spare, count, at_zero),
-            )
+            contract(self.trace, count, self.n, square, self.tile.__setitem__, self.phi.start)
+            self.phi.apply(self.tile, self.spare, count)
+            yield first, count
 
     def norms(self) -> Value:
         total = self.trace.registers(1)
@@ -75,7 +63,7 @@ class _Item:
         return total[0]
 
 
-def _accumulate(totals: Memory, factor: float = 1.0) -> Callable[[Size, Value], None]:
+def _accumulate(totals: Memory, factor: Value | float = 1.0) -> Callable[[Size, Value], None]:
     def finish(i: Size, value: Value) -> None:
         totals[i] = totals[i] + value * factor
 
@@ -91,9 +79,9 @@ def _sum(item: _Item, k: Value, centres: Memory, weights: Memory, tail: Memory) 
     contract(
         trace, m, n, lambda t, j: item.x[j] * at(linear, j * m + t), _accumulate(item.by_output)
     )
-    for first, count, factor in item.tiles(centres, k):
+    for first, count in item.tiles(centres, k):
         near = weights + first * m
-        finish = _accumulate(item.by_output, factor)
+        finish = _accumulate(item.by_output, item.phi.factor)
         contract(trace, m, count, lambda t, p: item.tile[p] * at(near, p * m + t), finish)
 
 
@@ -109,9 +97,9 @@ def _gradient(item: _Item, k: Value, centres: Memory, weights: Memory, tail: Mem
     pull(tail + (n + 1) * m, 1, item.spare.__setitem__)
     along = item.spare[0] * 2.0 + item.norms() * 0.0  # the zero spreads a NaN over its row
     pull(tail + m, n, lambda j, value: item.by_input.__setitem__(j, value + along * item.x[j]))
-    for first, count, factor in item.tiles(centres, k):
+    for first, count in item.tiles(centres, k):
         pull(weights + first * m, count, weigh)
-        near, finish = centres + first * n, _accumulate(item.by_input, factor)
+        near, finish = centres + first * n, _accumulate(item.by_input, item.phi.factor)
         contract(
             trace, n, count, lambda j, p: item.tile[p] * (item.x[j] - at(near, p * n + j)), finish
         )
@@ -123,7 +111,7 @@ def _curvature(item: _Item, k: Value, centres: Memory, weights: Memory) -> None:
     once, twice = item.spare, item.spare + TILE
     for entry in trace.range(m * n * n):
         H[entry] = trace.zero
-    for first, count, factor in item.tiles(centres, k, math.nan if item.terms[0] <= -1 else 0.0):
+    for first, count in item.tiles(centres, k):
         near, own = centres + first * n, weights + first * m
         for i in trace.range(n):
             for p in trace.range(count):
@@ -133,7 +121,7 @@ def _curvature(item: _Item, k: Value, centres: Memory, weights: Memory) -> None:
                     twice[p] = once[p] * (item.x[j] - at(near, p * n + j))
 
                 def add(t: Size, value: Value) -> None:
-                    H[(t * n + i) * n + j] = H[(t * n + i) * n + j] + value * factor
+                    H[(t * n + i) * n + j] = H[(t * n + i) * n + j] + value * item.phi.factor
                     H[(t * n + j) * n + i] = H[(t * n + i) * n + j]
 
                 contract(trace, m, count, lambda t, p: twice[p] * at(own, p * m + t), add)
@@ -142,7 +130,8 @@ def _curvature(item: _Item, k: Value, centres: Memory, weights: Memory) -> None:
 @cache
 def kernel(
     kind: str,
-    terms: tuple[float, float, float],
+    form: Form,
+    cusp: bool,
     dtype: np.dtype[Any],
     inputs: int | None,
     outputs: int | None,
@@ -150,10 +139,12 @@ def kernel(
 ) -> Callable[..., None]:
     """Compile a kernel of one of the `KINDS`; sizes of None are read when it runs.
 
+    With a `cusp`, the result at a centre is NaN.
+
     It takes a plan, the range of work items, the number of rows, scratch memory, X, G and the
-    result; each array is contiguous, and passed as its ``id``. The plan holds k, n and m, the
-    centres, weights and tail, and then for each member which matrix of X, G, the centres, the
-    weights and the tail it uses.
+    result; each array is contiguous, and passed as its ``id``. The plan holds k, n and m, then the
+    centres, weights, tail and `phi_numbers`, and then for each member which matrix of X, G and
+    those four it uses.
     """
 
     def source(
@@ -169,14 +160,16 @@ def kernel(
     ) -> None:
         plan = trace.indices(plan_id)
         k, n, m = plan[0], inputs or plan[1], outputs or plan[2]
-        item = _Item(trace, terms, scratch, n, m)
         per_member = (r + trace.lanes - 1) // trace.lanes
         for step in trace.range(stop - start):
             member, first = (start + step) // per_member, (start + step) % per_member * trace.lanes
-            count, uses = (r - first).at_most(trace.lanes), plan + 6 + member * 5
+            count, uses = (r - first).at_most(trace.lanes), plan + 7 + member * 6
             centres = trace.scalars(plan[3]) + uses[2] * k * n
             weights = trace.scalars(plan[4]) + uses[3] * k * m
             tail = trace.scalars(plan[5]) + uses[4] * (n + 2) * m
+            numbers = trace.scalars(plan[6]) + uses[5] * Phi.NUMBERS
+            phi = Phi(trace, form, numbers, math.nan if cusp else None)
+            item = _Item(trace, phi, scratch, n, m)
             load_rows(trace, item.x, trace.scalars(X) + (uses[0] * r + first) * n, count, n)
             if kind in ("gradient", "matrix"):
                 rows = trace.scalars(G) + (uses[1] * r + first) * m
@@ -202,14 +195,14 @@ def _matrix(
     item: _Item, k: Value, centres: Memory, right: Memory, out: Memory, rows: Value
 ) -> None:
     trace, m = item.trace, item.m
-    for first, count, factor in item.tiles(centres, k):
+    for first, count in item.tiles(centres, k):
         near = right + first * m
         contract(
             trace,
             count,
             m,
             lambda p, t: item.by_output[t] * item.trace.at(near, p * m + t),
-            lambda p, value: item.tile.__setitem__(p, item.tile[p] * factor + value),
+            lambda p, value: item.tile.__setitem__(p, item.tile[p] * item.phi.factor + value),
         )
         # The matrix is symmetric, so a vector of rows is stored as part of one row.
         for p in trace.range(count):
@@ -221,18 +214,24 @@ def _matrix(
 
 
 @cache
-def elementwise(terms: tuple[float, float, float], dtype: np.dtype[Any]) -> Callable[..., None]:
-    """Compile phi in place. It takes a range of whole vectors, scratch memory and the array."""
+def elementwise(form: Form, dtype: np.dtype[Any]) -> Callable[..., None]:
+    """Compile phi in place.
 
-    def source(trace: Trace, start: Value, stop: Value, scratch: Value, array: Value) -> None:
-        tile, tiny = trace.aligned(scratch), trace.zero.like(float(np.finfo(dtype).smallest_normal))
+    It takes a range of whole vectors, scratch memory, one row of `phi_numbers` and the array.
+    """
+
+    def source(
+        trace: Trace, start: Value, stop: Value, scratch: Value, numbers: Value, array: Value
+    ) -> None:
+        tile = trace.aligned(scratch)
+        phi = Phi(trace, form, trace.scalars(numbers))
         for first in trace.range(stop - start, TILE):
             count = (stop - start - first).at_most(TILE)
             own = trace.as_vectors(trace.scalars(array)) + start + first
             for p in trace.range(count):
-                tile[p] = tiny.at_least(own[p])
-            factor = apply_radial(trace, terms, tile, tile + TILE, count)
+                tile[p] = trace.zero.at_least(own[p]) + phi.start
+            phi.apply(tile, tile + TILE, count)
             for p in trace.range(count):
-                own[p] = tile[p] * factor + own[p] * 0.0  # the zero keeps a NaN
+                own[p] = tile[p] * phi.factor + own[p] * 0.0  # the zero keeps a NaN
 
     return compiled(source, dtype, VECTOR_BYTES // dtype.itemsize)
