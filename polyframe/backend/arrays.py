@@ -1,18 +1,15 @@
 """Array idioms that the array API standard leaves out."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import array_api_extra as xpx
 import numpy as np
 from array_api_compat import device
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    from polyframe.backend.base import Backend
 
 Array: TypeAlias = Any
 """An array of any library that follows the standard."""
@@ -22,6 +19,14 @@ HostArray: TypeAlias = NDArray[Any]
 
 Namespace: TypeAlias = Any
 """The standard's functions for one library."""
+
+
+class Workers(Protocol):
+    """Something that does independent jobs, as `Backend.map` describes."""
+
+    @property
+    def workers(self) -> int: ...
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]: ...
 
 
 def has_float64(xp: Namespace, device: Any) -> bool:
@@ -62,7 +67,7 @@ def by_rows(
     function: Callable[..., Array],
     arrays: Sequence[Array],
     step: int,
-    threads: "Backend | None" = None,
+    threads: Workers | None = None,
 ) -> Array:
     """Map ``(..., r, a)`` arrays to one ``(..., r, b)`` array, at most `step` rows at a time.
 

@@ -50,10 +50,8 @@ class Backend:
     def __repr__(self) -> str:
         return f"<Backend {self}>"
 
-    def __reduce__(self) -> tuple[Callable[[str], "Backend"], tuple[str]]:
-        from polyframe.backend.choice import load
-
-        return load, (str(self),)  # a namespace does not pickle
+    def __copy__(self) -> "Backend":
+        return self
 
     def __deepcopy__(self, memo: object) -> "Backend":
         return self

@@ -1,7 +1,8 @@
 """Choosing a backend at run time."""
 
+import copyreg
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -161,7 +162,13 @@ def _start(spec: BackendSpec, place: str | None) -> Backend:
             f"backend {label!r} is unavailable: {type(error).__name__}: {error}. "
             f"{spec.install_hint}"
         ) from error
+    copyreg.pickle(type(backend), _by_name)
     return _loaded.setdefault((spec, backend.place), backend)
+
+
+def _by_name(backend: Backend) -> tuple[Callable[[str], Backend], tuple[str]]:
+    """A namespace does not pickle, so a backend is loaded again by its name."""
+    return load, (str(backend),)
 
 
 def _status(spec: BackendSpec | Broken) -> BackendStatus:

@@ -2,18 +2,15 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from polyframe.backend.core import Core
 from polyframe.errors import InputError
-
-if TYPE_CHECKING:
-    from polyframe.backend.base import Backend
 
 _NEGLIGIBLE = 2**26
 _GROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def require_memory(backend: "Backend", needed: float, work: str, advice: str) -> None:
+def require_memory(backend: Core, needed: float, work: str, advice: str) -> None:
     """Raise unless so many bytes are free."""
     if needed > _NEGLIGIBLE and needed > (free := backend.free_memory()):
         raise InputError(

@@ -1,12 +1,10 @@
 """Neighbour search in generic array code."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from polyframe.backend.arrays import Array, by_rows, squared_norms
-
-if TYPE_CHECKING:
-    from polyframe.backend.base import Backend
+from polyframe.backend.core import Core
 
 Search: TypeAlias = Callable[[Array, int], Array]
 """Maps finite ``(r, n)`` queries and a count to ``(r, count)`` sample rows, nearest first."""
@@ -14,7 +12,7 @@ Search: TypeAlias = Callable[[Array, int], Array]
 _LAYERS = 128
 
 
-def search(backend: "Backend", sample: Array) -> Search:
+def search(backend: Core, sample: Array) -> Search:
     """See `Backend.search`."""
     xp, (rows, n) = backend.xp, sample.shape
     origin = xp.mean(sample, axis=0)
@@ -36,7 +34,7 @@ def search(backend: "Backend", sample: Array) -> Search:
     return nearest
 
 
-def _select(backend: "Backend", matrix: Array, count: int) -> Array:
+def _select(backend: Core, matrix: Array, count: int) -> Array:
     """`Backend.smallest`, after one cheap pass has ruled out most columns.
 
     Fold each row into layers. Its smallest entries lie in the piles with the smallest minima.

@@ -10,15 +10,13 @@ Each column of H is a fixed combination of these, of q and of x_j.
 
 import math
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from polyframe.backend.arrays import Array, Namespace, same_stack, squared_norms
+from polyframe.backend.core import Core
 from polyframe.backend.radial import Radial
-
-if TYPE_CHECKING:
-    from polyframe.backend.base import Backend
 
 
 class PullBack(Protocol):
@@ -76,7 +74,7 @@ def cardinal(inputs: int) -> Cardinal:
     )
 
 
-def layer(backend: "Backend", X: Array, values: Array) -> tuple[Array, PullBack]:
+def layer(backend: Core, X: Array, values: Array) -> tuple[Array, PullBack]:
     """See `Backend.polytope_layer`."""
     H = backend.polytope_basis(X)
 

@@ -1,12 +1,9 @@
 """Piecewise linear functions of one input each, in generic array code."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from polyframe.backend.arrays import Array, Namespace, gather
-
-if TYPE_CHECKING:
-    from polyframe.backend.base import Backend
+from polyframe.backend.core import Core
 
 
 def look_up(xp: Namespace, heights: Array, knots: Array) -> tuple[Array, Array, Array]:
@@ -20,7 +17,7 @@ def look_up(xp: Namespace, heights: Array, knots: Array) -> tuple[Array, Array, 
 
 
 def interpolate(
-    backend: "Backend", heights: Array, knots: Array, shares: Array
+    backend: Core, heights: Array, knots: Array, shares: Array
 ) -> tuple[Array, Callable[[Array], Array]]:
     """See `Backend.interpolate`. The gradient is a product, so it repeats exactly on any device."""
     xp, (low, rise, _) = backend.xp, look_up(backend.xp, heights, knots)

@@ -3,13 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from polyframe.backend.arrays import Array, by_columns, by_rows, lift, members, squared_norms
+from polyframe.backend.core import Core
 from polyframe.backend.radial import Radial
-
-if TYPE_CHECKING:
-    from polyframe.backend.base import Backend
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +38,7 @@ class Expansion:
         return self.centres, self.weights, self.tail
 
 
-def kernel_sum(backend: "Backend", expansion: Expansion) -> Callable[[Array], Array]:
+def kernel_sum(backend: Core, expansion: Expansion) -> Callable[[Array], Array]:
     """See `Backend.kernel_sum`."""
     xp, (centres, weights, tail) = backend.xp, expansion.arrays
     phi = Pairwise(backend, expansion.radial, centres)
@@ -52,7 +49,7 @@ def kernel_sum(backend: "Backend", expansion: Expansion) -> Callable[[Array], Ar
     return lambda X: by_rows(xp, block, [X], _step(backend, X, *expansion.arrays), backend)
 
 
-def kernel_gradient(backend: "Backend", expansion: Expansion) -> Callable[[Array, Array], Array]:
+def kernel_gradient(backend: Core, expansion: Expansion) -> Callable[[Array, Array], Array]:
     """See `Backend.kernel_gradient`."""
     xp, (centres, weights, tail) = backend.xp, expansion.arrays
     theta = Pairwise(backend, expansion.radial.slope, centres)
@@ -65,7 +62,7 @@ def kernel_gradient(backend: "Backend", expansion: Expansion) -> Callable[[Array
     return lambda X, G: by_rows(xp, block, [X, G], _step(backend, X, *expansion.arrays, G), backend)
 
 
-def kernel_curvature(backend: "Backend", expansion: Expansion, X: Array) -> Array:
+def kernel_curvature(backend: Core, expansion: Expansion, X: Array) -> Array:
     """See `Backend.kernel_curvature`."""
     xp, (centres, weights, _) = backend.xp, expansion.arrays
     n, m = centres.shape[-1], weights.shape[-1]
@@ -86,7 +83,7 @@ def kernel_curvature(backend: "Backend", expansion: Expansion, X: Array) -> Arra
 
 
 def gradient_from_sums(
-    backend: "Backend", X: Array, G: Array, tail: Array, total: Array, moment: Array
+    backend: Core, X: Array, G: Array, tail: Array, total: Array, moment: Array
 ) -> Array:
     """P1 (52) and the tail's share, given the row sums of Psi and ``Psi @ centres``."""
     lifted = backend.matmul(G, tail.mT)
@@ -94,7 +91,7 @@ def gradient_from_sums(
 
 
 def kernel_matrix(
-    backend: "Backend", radial: Radial, centres: Array, diagonal: Array, left: Array, right: Array
+    backend: Core, radial: Radial, centres: Array, diagonal: Array, left: Array, right: Array
 ) -> Array:
     """See `Backend.kernel_matrix`."""
     xp, phi = backend.xp, Pairwise(backend, radial, centres)
@@ -108,7 +105,7 @@ def kernel_matrix(
     return by_rows(xp, block, arrays, _step(backend, centres, centres, left))
 
 
-def _step(backend: "Backend", X: Array, centres: Array, *others: Array) -> int:
+def _step(backend: Core, X: Array, centres: Array, *others: Array) -> int:
     """With many columns, a product needs hundreds of rows to run at full speed."""
     size = members(X, centres, *others) * centres.shape[-2]
     columns = max(a.shape[-1] for a in (X, *others))
@@ -118,7 +115,7 @@ def _step(backend: "Backend", X: Array, centres: Array, *others: Array) -> int:
 class Pairwise:
     """Maps ``(..., r, n)`` points to the ``(..., r, k)`` phi between them and the centres."""
 
-    def __init__(self, backend: "Backend", radial: Radial, centres: Array) -> None:
+    def __init__(self, backend: Core, radial: Radial, centres: Array) -> None:
         self._backend, self._radial, self._centres, self._dual = backend, radial, centres, None
         if centres.shape[-1] > 4 and not radial.needs_differences:
             xp, norms = backend.xp, squared_norms(backend.xp, centres)
