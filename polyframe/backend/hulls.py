@@ -1,0 +1,35 @@
+"""How well a point is rebuilt as an affine combination of its neighbours, in generic array code.
+
+With offsets o_j from the point to its neighbours, the shares w that sum to 1 minimise
+
+    |sum of w_j o_j|^2 + sum of ridge_j w_j^2,    ridge_j = slack_j (|o_j|^2 + NEARNESS mean |o|^2).
+
+That is the local problem of locally linear embedding, with a ridge that favours near neighbours.
+With M the inverse of the offsets' Gram matrix plus the ridges, w is proportional to M 1, and the
+minimum is 1 / (1' M 1). Each neighbour's own misfit among the others follows from the diagonal of
+M, as a leave-one-out error does in kriging.
+"""
+
+from polyframe.backend.arrays import Array, Namespace, gather
+
+NEARNESS = 0.03
+"""This keeps a ridge on a neighbour that coincides with the point."""
+TINY = 1e-280
+
+
+def fit_hulls(
+    xp: Namespace, sample: Array, queries: Array, rows: Array, slack: Array
+) -> tuple[Array, Array, Array]:
+    """See `Backend.fit_hulls`."""
+    offsets = gather(xp, sample, rows) - queries[:, None, :]
+    gram = offsets @ offsets.mT
+    squares = xp.linalg.diagonal(gram)
+    ridges = slack * (squares + NEARNESS * xp.mean(squares, axis=1, keepdims=True) + TINY)
+    eye = xp.eye(rows.shape[1], dtype=gram.dtype, device=gram.device)
+    inverse = xp.linalg.inv(gram + ridges[:, None, :] * eye)
+
+    sums = xp.sum(inverse, axis=2)
+    misfit = 1 / xp.sum(sums, axis=1, keepdims=True)
+    shares = sums * misfit
+    theirs = 1 / (xp.linalg.diagonal(inverse) - sums * shares) - ridges
+    return shares, misfit, theirs
