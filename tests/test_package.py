@@ -153,3 +153,105 @@ def test_a_few_centres_in_many_inputs_need_only_their_span(backend, monkeypatch,
     expected = pf.Package(centres, values, kernel=kernel)
     for name in ("__call__", "jacobian", "std"):
         assert_allclose(getattr(found, name)(X), getattr(expected, name)(X), atol=1e-9)
+
+
+REAL_ORDERS = [
+    pf.Kernel.classical(0.6, shift=0.05),
+    pf.Kernel.classical(0, shift=0.2),
+    pf.Kernel.classical(-1.5, degree=-1, shift=0.3),
+    pf.Kernel.classical(1.9, degree=1),
+    pf.Kernel.classical(4.5, shift=0.1),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "order", "degree", "factor"),
+    [
+        ("multiquadric", 1, 0, 1 / 4),
+        ("inverse_multiquadric", -1, 0, 4),
+        ("inverse_multiquadric", -1, -1, 4),
+        ("inverse_quadratic", -2, 1, 4**2 / 2),
+    ],
+)
+def test_shifted_kernels_match_scipys_multiquadrics(backend, field, name, order, degree, factor):
+    centres, values, X = (2 * array for array in field)
+    scipys = RBFInterpolator(centres, values, kernel=name, epsilon=4, degree=degree, smoothing=0.01)
+    kernel = pf.Kernel.classical(order, degree, shift=1 / 4)
+    package = pf.Package(centres, values, kernel=kernel, smoothing=0.01 * factor)
+    assert_allclose(package(X), scipys(X), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("kernel", REAL_ORDERS, ids=repr)
+def test_real_orders_have_derivatives_and_stacks(backend, field, kernel):
+    centres, values, X = field
+    package = pf.Package(centres, values, kernel=kernel)
+    for function, derivative in [(package, package.jacobian), (package.jacobian, package.hessian)]:
+        slopes = np.stack(
+            [(function(X + h) - function(X - h)) / 2e-5 for h in 1e-5 * np.eye(2)], -1
+        )
+        assert_allclose(derivative(X), slopes, atol=1e-4 * np.abs(slopes).max())
+    stack = pf.Package(np.stack([3 * centres, centres]), values[:, None], kernel=kernel)
+    assert_allclose(stack(X)[1, :, 0], package(X), atol=1e-8)
+    assert_allclose(stack.std(X)[1, :, 0], package.std(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("kernel", [None, *REAL_ORDERS], ids=repr)
+def test_a_left_out_value_is_predicted_by_the_others(backend, field, kernel):
+    centres, values, _ = field
+    kernel = pf.Package(centres, values, kernel=kernel).kernel
+    others = pf.Package(centres[1:], values[1:], kernel=kernel, smoothing=1e-3)
+    found = pf.Package(centres, values, kernel=kernel, smoothing=1e-3).left_out()
+    errors, variances = map(backend.to_numpy, found)
+    assert_allclose(errors[0], values[0] - others(centres[:1]), rtol=1e-6)
+    variance = backend.to_numpy(others.block_variance(backend.asarray(centres[:1])))
+    assert_allclose(variances[0], variance[0] + 1e-3, rtol=1e-6)
+
+
+def test_left_out_repeats_and_indispensable_centres():
+    centres = [[0, 0], [1, 0], [2, 0], [1, 1], [0, 0]]
+    errors, variances = pf.Package(centres, [1, 3, 2, 5, 1], kernel=KERNELS[4]).left_out()
+    assert_array_equal(variances[[0, 3, 4], 0], [0, np.inf, 0])
+    assert_allclose(errors[[0, 3, 4], 0], 0)
+
+
+def test_the_spline_is_continuous_in_the_order(field):
+    centres, values, X = field
+    kernels = (pf.Kernel.classical(order, degree=1) for order in (2 - 1e-9, 2, 2 + 1e-9))
+    below, at, above = (pf.Package(centres, values, kernel=k, smoothing=0.01)(X) for k in kernels)
+    assert_allclose([below, above], [at, at], atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"order": 6}, "below 6"),
+        ({"order": "2"}, "finite number"),
+        ({"order": 0}, "pass shift"),
+        ({"shift": -1}, "not be negative"),
+        ({"order": 0.5, "degree": -1}, "from 0 to"),
+        ({"order": 4.2, "degree": 1}, "from 2 to"),
+        ({"degree": 100_000}, "from 1 to 50"),
+    ],
+)
+def test_an_invalid_kernel_is_refused(settings, message):
+    with pytest.raises(pf.InputError, match=message):
+        pf.Kernel.classical(**settings)
+
+
+@pytest.mark.parametrize("smoothing", [1e12, 1e16, 1e20])
+@pytest.mark.parametrize("collinear", [False, True])
+def test_huge_smoothing_gives_the_least_squares_plane(backend, field, smoothing, collinear):
+    centres, values, _ = field
+    centres = centres[:, :1] * [0.6, 0.8] if collinear else centres
+    terms = np.c_[np.ones(40), centres]
+    package = pf.Package(centres, values, kernel=KERNELS[4], smoothing=smoothing)
+    assert_allclose(package(centres), terms @ np.linalg.lstsq(terms, values)[0], atol=1e-10)
+
+
+@pytest.mark.parametrize("loose", [1, 20, 38])
+@pytest.mark.parametrize("level", [1e12, 1e20])
+def test_rows_with_huge_smoothing_leave_the_others_exact(backend, field, loose, level):
+    centres, values, X = field
+    smoothing = level * (np.arange(40) < loose)
+    package = pf.Package(centres, values, kernel=KERNELS[4], smoothing=smoothing)
+    assert_allclose(package(X), RBFInterpolator(centres, values, smoothing=smoothing)(X), atol=1e-8)

@@ -9,10 +9,7 @@ from polyframe.backend.arrays import Array, squared_norms
 from polyframe.backend.base import Backend
 from polyframe.backend.radial import Radial
 from polyframe.operators.splines.kernel import Kernel
-from polyframe.storage import (
-    Floats,
-    stored,
-)
+from polyframe.storage import Floats, stored
 
 DEFAULT_CUTOFF = 0.01
 """Of the default kernel, at unit diameter."""
@@ -65,7 +62,23 @@ class Frame:
         """The kernel's phi in this frame."""
         if kernel is None:
             return Radial(2)
-        return Radial(kernel.order, cutoff=kernel.cutoff and kernel.cutoff * self.diameter)
+        if kernel.degree is None:
+            return Radial(2, cutoff=kernel.cutoff and kernel.cutoff * self.diameter)
+        return Radial(kernel.order, degree=kernel.degree, shift=self._shift(kernel))
+
+    def magnitude(self, kernel: Kernel | None) -> Array:
+        """About the largest size of phi between centres: a number, or ``(..., 1, 1)``."""
+        if kernel is None or not kernel.shift:
+            return 1.0
+        farthest = 1.0 if kernel.order > 0 else 0.0
+        return (farthest + self._shift(kernel) ** 2) ** (kernel.order / 2)
+
+    def _shift(self, kernel: Kernel) -> Array:
+        if not kernel.shift:
+            return 0.0
+        return kernel.shift / (
+            self.diameter if self.diameter.ndim > 2 else float(self.diameter[0, 0])
+        )
 
     def constants(self, backend: Backend, kernel: Kernel | None) -> tuple[Array, Array]:
         """The ``(..., 1, 1)`` b and c of the kernel in this frame, with any term in m in b."""

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
-from polyframe.backend.arrays import Array, by_rows, members, squared_norms
+from polyframe.backend.arrays import Array, squared_norms
 from polyframe.backend.base import Backend
 from polyframe.backend.choice import choose
 from polyframe.data import Schema
@@ -21,14 +21,7 @@ from polyframe.operators.splines.rounding import single_reach
 from polyframe.operators.splines.spline import Spline
 from polyframe.operators.splines.system import System
 from polyframe.operators.splines.tail import Tail, tail_terms
-from polyframe.storage import (
-    Flag,
-    Floats,
-    Maybe,
-    Nested,
-    require,
-    stored,
-)
+from polyframe.storage import Flag, Floats, Maybe, Nested, require, stored
 
 
 @stored(
@@ -146,6 +139,35 @@ class Package(RandomFunction):
             other._fit(values)
         return other
 
+    def left_out(self) -> tuple[Array, Array]:
+        """Leave-one-out cross-validation: each value less the spline of all the others.
+
+        Returns
+        -------
+        errors
+            ``(..., k, m)``, in float64.
+        variances
+            ``(..., k, 1)``: those of the errors, smoothing included, if the kernel itself were the
+            covariance. Where the others leave a term of the tail open, the variance is infinite
+            and the error is given as 0.
+
+        Examples
+        --------
+        >>> line = Package([0.0, 1.0, 2.0], [0.0, 3.0, 2.0], kernel=Kernel.classical(1))
+        >>> line.left_out()[0][:, 0].round(6)
+        array([-3.,  2., -1.])
+        """
+        backend, xp = self._backend, self._backend.xp
+        with backend.scope():
+            unit = backend.detach(self._frame.diameter) ** self._order
+            precisions = backend.detach(self._system.precisions())
+            level = self._frame.magnitude(self._kernel) * unit + backend.detach(self._smoothing)
+            known = precisions * level > 1e-12
+            variances = xp.where(known, 1 / xp.where(known, precisions, 1.0), 0.0)
+            variances = xp.where(self._repeats.shared(), 0.0, variances)
+            errors = backend.detach(self._weights) / unit * variances  # Rippa's formula
+            return errors, xp.where(known, variances, math.inf)
+
     def __repr__(self) -> str:
         stack = f"stack {self._stack} of " if self._stack else ""
         sizes = f"{self._centres.shape[-2]} centres, {self.inputs} -> {self._outputs}"
@@ -154,7 +176,7 @@ class Package(RandomFunction):
     # Solving
 
     @property
-    def _order(self) -> int:
+    def _order(self) -> float:
         return 2 if self._kernel is None else self._kernel.order
 
     @property
@@ -167,7 +189,8 @@ class Package(RandomFunction):
 
     @cached_property
     def _system(self) -> System:
-        smoothing = self._smoothing + self._repeats.mask * self._frame.diameter**self._order
+        magnitude = self._frame.magnitude(self._kernel) * self._frame.diameter**self._order
+        smoothing = self._smoothing + self._repeats.mask * magnitude
         settings = self._single_centres, self._frame
         return System(self._backend, self._kernel, self._centres, smoothing, *settings)
 
@@ -207,10 +230,9 @@ class Package(RandomFunction):
 
     @cached_property
     def _reach(self) -> float:
-        if self._kernel is not None and self._kernel.cutoff:
-            return 0.0
+        radial = self._frame.radial(self._kernel)
         solution = self._values, self._weights, self._beta
-        return single_reach(self._backend, self._order, self._degree or 2, *solution)
+        return single_reach(self._backend, radial, self._degree or 2, *solution)
 
     def _enter(self, X: Array, *others: Array) -> tuple[Spline, Array]:
         """The query in the frame, and the spline, in the cheapest dtype that is accurate."""
@@ -254,15 +276,13 @@ class Package(RandomFunction):
         return xp.astype(H / self._frame.diameter**2, X.dtype, copy=False)
 
     def block_variance(self, X: Array) -> Array:
-        # Each block reads the whole factor, so it needs many rows.
-        backend, size = self._backend, members(X, self._centres) * self._centres.shape[-2]
-        step = max(backend.chunk // size, min(512, 32 * backend.chunk // size))
-        return by_rows(backend.xp, self._system.variance, [X], step, backend)
+        return self._system.variance(X)
 
     def _amplitude(self, variance: Array) -> Array:
         """Its maximum-likelihood estimate; NaN if the polynomial alone fits any values."""
-        xp, repeats = self._backend.xp, self._repeats.mask
+        xp = self._backend.xp
         energy = xp.sum(self._values * self._weights, axis=-2, keepdims=True)
-        freedom = xp.sum(1 - repeats, axis=-2, keepdims=True) - self._system.free
+        repeats = xp.sum(self._repeats.mask, axis=-2, keepdims=True)
+        freedom = self._centres.shape[-2] - repeats - self._system.free
         freedom = xp.where(freedom > 0, freedom, xp.full_like(freedom, math.nan))
         return xp.abs(energy) / (freedom * self._frame.diameter**self._order)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polyframe.backend.arrays import Array
+from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.base import Backend
 from polyframe.errors import InputError
 
@@ -22,11 +22,19 @@ class Repeats:
     def __init__(self, backend: Backend, centres: Array, smoothing: Array) -> None:
         self._backend = backend
         points, smoothed = (backend.to_numpy(backend.detach(a)) for a in (centres, smoothing))
-        first = np.sort(points[..., 0], axis=-1)
         own = np.arange(points.shape[-2])[:, None]
-        self._twin = _twins(points, smoothed) if np.any(first[..., 1:] == first[..., :-1]) else own
+        suspected = not smoothed.all() and _may_repeat(points)
+        self._twin = _twins(points, smoothed) if suspected else own
         repeated = self._twin != own
-        self._any, self.mask = bool(repeated.any()), backend.asarray(repeated.astype(float))
+        self._any = bool(repeated.any())
+        self.mask = backend.asarray(repeated.astype(float) if self._any else np.zeros((1, 1)))
+
+    def shared(self) -> Array:
+        """Like `mask`, in booleans, and also true at each row that is repeated."""
+        marked = self._twin != np.arange(self._twin.shape[-2])[:, None]
+        *member, row, column = np.nonzero(marked)
+        marked[(*member, self._twin[(*member, row, column)], column)] = True
+        return self._backend.asarray(marked)
 
     def check(self, values: Array) -> None:
         """Raise if coinciding centres have different ``(..., k, m)`` values."""
@@ -44,7 +52,15 @@ class Repeats:
             )
 
 
-def _twins(points: Array, smoothed: Array) -> Array:
+def _may_repeat(points: HostArray) -> bool:
+    """A quick test. Equal rows have equal keys, and the factors keep a lattice's rows apart."""
+    keys = np.sort(
+        points[..., 0] + points[..., -1] / np.pi + points[..., points.shape[-1] // 2] / np.e
+    )
+    return bool(np.any(keys[..., 1:] == keys[..., :-1]))
+
+
+def _twins(points: HostArray, smoothed: HostArray) -> HostArray:
     """``(..., k, 1)``: the earlier row that each repeats, or else its own."""
     keys = np.concatenate([points, np.broadcast_to(smoothed, (*points.shape[:-1], 1))], -1)
     order = np.lexsort(np.moveaxis(keys, -1, 0))[..., None]

@@ -12,8 +12,8 @@ from polyframe.backend.base import Backend
 
 
 def tail_terms(inputs: int, degree: int | None) -> int:
-    """The number of columns of P."""
-    return inputs + 2 if degree is None else math.comb(inputs + degree, degree)
+    """The number of columns of P. For no tail it has one, of zeros."""
+    return inputs + 2 if degree is None else math.comb(inputs + max(degree, 0), inputs)
 
 
 class Tail:
@@ -31,6 +31,8 @@ class Tail:
     def basis(self, X: Array) -> Array:
         """Map ``(..., r, n)`` to P, ``(..., r, q)``."""
         xp = self._backend.xp
+        if self._degree == -1:
+            return xp.zeros_like(X[..., :1])
         if self.is_curved:
             return xp.concat([lift(xp, X)[..., :-1], self._curved(X)], axis=-1)
         return lift(xp, X)[..., : tail_terms(self._inputs, self._degree)]
