@@ -33,6 +33,7 @@ def checks() -> Iterator[Check]:
     yield Check("linear algebra", "eigenproblems", _eigenproblems, DOUBLE)
     yield Check("linear algebra", "products", _products)
     yield Check("linear algebra", "sums of rows", _sum_rows, DOUBLE)
+    yield Check("linear algebra", "sparse products", _sparse)
 
 
 def cotangent(like: Array) -> Array:
@@ -193,3 +194,18 @@ def _sum_rows(probe: Probe) -> None:
     members = np.arange(groups.max() + 1)[:, None] == groups
     found = probe.backend.sum_rows(probe.put(rows), probe.backend.asarray(groups), len(members))
     probe.expect("sum_rows", found, members @ rows)
+
+
+def _sparse(probe: Probe) -> None:
+    """Rows of unlike lengths, with repeated columns; empty rows and columns; no entry at all."""
+    backend, random = probe.backend, np.random.default_rng(0)
+    for lengths in (np.arange(60) ** 2 % 47, np.zeros(3, int)):
+        rows = np.arange(len(lengths)).repeat(lengths)
+        columns, entries = random.integers(1, 30, len(rows)), cotangent(rows)
+        dense = np.zeros((len(lengths), 31))
+        np.add.at(dense, (rows, columns), entries)
+        layout = map(backend.asarray, (np.r_[0, lengths.cumsum()], columns))
+        matrix = backend.sparse(*layout, probe.put(entries), 31)
+        V, W = cotangent(np.empty((31, 3))), cotangent(np.empty((len(lengths), 1)))
+        probe.expect("times", matrix.times(probe.put(V)), dense @ V)
+        probe.expect("transposed_times", matrix.transposed_times(probe.put(W)), dense.T @ W)

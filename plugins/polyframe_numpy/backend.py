@@ -14,6 +14,7 @@ from polyframe.backend.polytope import PullBack
 from polyframe.backend.profiles import look_up
 from polyframe.backend.radial import Radial
 from polyframe.backend.solvers import Factor, Solver
+from polyframe.backend.sparse import Sparse
 from polyframe.backend.sums import Expansion
 from polyframe_numpy.threads import blas_threads, each, thread_count
 
@@ -142,6 +143,11 @@ class NumpyBackend(Backend):
         from polyframe_numpy.solvers import pivoted
 
         return pivoted(matrix)
+
+    def sparse(self, starts: Array, columns: Array, entries: Array, width: int) -> Sparse:
+        from polyframe_numpy.sparse import Compressed
+
+        return Compressed(starts, columns, entries, width)
 
     def search(self, sample: Array) -> Search:
         from polyframe_numpy.search.choice import search

@@ -10,6 +10,7 @@ from polyframe.backend.choice import host
 from polyframe.backend.neighbours import Search
 from polyframe.backend.polytope import PullBack
 from polyframe.backend.radial import Radial
+from polyframe.backend.sparse import Sparse
 from polyframe.backend.sums import Expansion
 from polyframe_torch.backend import TorchBackend
 
@@ -62,6 +63,9 @@ class CpuBackend(TorchBackend):
         found, pull_back = host().interpolate(*map(self.to_numpy, (heights, knots, shares)))
         return torch.from_numpy(found), lambda G: torch.from_numpy(pull_back(self.to_numpy(G)))
 
+    def sparse(self, starts: Array, columns: Array, entries: Array, width: int) -> Sparse:
+        return _Sparse(host().sparse(*map(self.to_numpy, (starts, columns, entries)), width))
+
     def search(self, sample: Array) -> Search:
         nearest = host().search(self.to_numpy(sample))
         return lambda X, count: torch.from_numpy(nearest(self.to_numpy(X), count))
@@ -86,3 +90,16 @@ class CpuBackend(TorchBackend):
             return torch.from_numpy(fused(*map(self.to_numpy, arrays)))
 
         return run
+
+
+class _Sparse:
+    """The host's sparse matrix, for tensors."""
+
+    def __init__(self, matrix: Sparse) -> None:
+        self._matrix = matrix
+
+    def times(self, V: Array) -> Array:
+        return torch.from_numpy(self._matrix.times(V.numpy(force=True)))
+
+    def transposed_times(self, V: Array) -> Array:
+        return torch.from_numpy(self._matrix.transposed_times(V.numpy(force=True)))

@@ -10,6 +10,7 @@ import numpy as np
 from polyframe.backend import memory, neighbours, polytope, profiles, solvers, sums
 from polyframe.backend.arrays import Array, Namespace
 from polyframe.backend.radial import Radial
+from polyframe.backend.sparse import Sliced, Sparse
 
 
 class Backend:
@@ -165,6 +166,16 @@ class Backend:
     def eigvalsh(self, matrices: Array) -> Array:
         """Like `eigh`, without the eigenvectors."""
         return self.xp.concat([self.xp.linalg.eigvalsh(batch) for batch in _batches(matrices)])
+
+    # Sparse matrices
+
+    def sparse(self, starts: Array, columns: Array, entries: Array, width: int) -> Sparse:
+        """Prepare products with a matrix of `width` columns, given in compressed rows.
+
+        Row i has the `entries` from ``starts[i]`` up to ``starts[i + 1]``, in those `columns`. It
+        may be empty or unsorted, and entries in one column add up.
+        """
+        return Sliced(self, starts, columns, entries, width)
 
     # Neighbours and patches
 
