@@ -68,7 +68,7 @@ def test_a_file_of_the_release_with_a_huge_degree_is_refused(monkeypatch, tmp_pa
     tree["operator"]["kernel"]["degree"] = 100_000
     monkeypatch.setattr(files, "FORMAT", 1)
     files.write_tree(tmp_path / "model", "operator", tree)
-    with pytest.raises(pf.FileError, match="tail"):
+    with pytest.raises(pf.FileError, match="degree"):
         pf.load(tmp_path / "model")
 
 
