@@ -121,7 +121,6 @@ def test_nothing_is_cast_silently(whole, fit):
     for odd, message in [
         (X * (1 + 1j), "complex"),
         (np.ma.masked_equal(X, X[7, 1]), "row 7, column 1"),
-        (scipy.sparse.csr_array(X), "sparse"),
         (pd.DataFrame(X).assign(when=pd.Timestamp("2020")), r"\['when'\].*times as seconds"),
         (X * 1e200, "missing data, or change the units"),
         (X * 1e-200, "change the units"),
@@ -138,6 +137,7 @@ def test_any_layout_is_as_good_as_a_clean_array(whole, fit):
         np.ndarray.tolist,
         np.asfortranarray,
         pd.DataFrame,
+        scipy.sparse.csr_array,
         lambda a: a.astype(int),
         lambda a: a.repeat(2, axis=1)[:, ::2],
         lambda a: np.broadcast_to(a, a.shape),

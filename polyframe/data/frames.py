@@ -1,64 +1,257 @@
-"""The labels that pandas puts on rows and columns."""
+"""Taking tables apart into named columns, whichever library holds them."""
 
-from collections.abc import Hashable, Mapping
-from typing import Any
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from array_api_compat import is_dask_array
 
+from polyframe.backend.arrays import HostArray
+from polyframe.backend.choice import host, owner
+from polyframe.backend.memory import require_memory
+from polyframe.data import labelled
+from polyframe.data.cells import Cells, read_cells
 from polyframe.errors import InputError
 
-
-def column_names(data: Any) -> tuple[Hashable, ...] | None:
-    """The columns of a DataFrame, or None for anything else."""
-    return tuple(data.columns) if hasattr(data, "columns") else None
+Names: TypeAlias = tuple[Hashable, ...]
 
 
-def by_name(X: Any, names: tuple[Hashable, ...] | None) -> Any:
-    """Pick the named columns of a DataFrame, a record or a list of records.
+class Table(NamedTuple):
+    """Flat `columns` of equal length, each in its own library. They had this `shape` together."""
 
-    A record is a dictionary, or a row of a DataFrame. Anything else is unchanged.
+    names: Names | None
+    columns: Sequence[Any]
+    shape: tuple[int, ...]
+
+    def cells(self, name: str) -> list[Cells]:
+        """Read each column of the argument with this `name`."""
+        return [read_cells(c, title(name, self.names, j)) for j, c in enumerate(self.columns)]
+
+
+def title(name: str, names: Names | None, position: int) -> str:
+    """What an error calls a column."""
+    return f"column {position if names is None else names[position]!r} of `{name}`"
+
+
+def on_host(data: Any) -> Any:
+    """An array of any library as NumPy's, outside autograd. Anything else is taken as it is."""
+    source = owner(data)
+    return data if source is host() else source.to_numpy(source.detach(data))
+
+
+def is_frame(data: Any) -> bool:
+    """Whether it is a DataFrame of any library, or an Arrow table."""
+    return hasattr(type(data), "columns") and not isinstance(data, Table)
+
+
+def is_pandas(data: Any) -> bool:
+    """Whether it is a DataFrame or a Series that has an index in memory."""
+    return hasattr(type(data), "iloc") and hasattr(data.index, "equals")
+
+
+def is_lazy(data: Any) -> bool:
+    """Whether it is an array, a DataFrame or a Series of Dask."""
+    return hasattr(type(data), "to_delayed") and hasattr(type(data), "npartitions")
+
+
+def column_names(data: Any) -> Names | None:
+    """The names of a table's columns, or None if it has none."""
+    if isinstance(data, np.ndarray | np.void):
+        return data.dtype.names
+    if is_pandas(data) and data.ndim == 2:
+        return tuple(data.columns.tolist())
+    if labelled.is_labelled(data):
+        return labelled.column_names(data)
+    if is_frame(data):
+        return tuple(data.columns if is_lazy(data) else _narwhals(data).collect_schema().names())
+    if isinstance(data, list | tuple) and not isinstance(data, Table):
+        return tuple(data[0]) if data and isinstance(data[0], Mapping) else None
+    return tuple(data) if isinstance(data, Mapping) else None
+
+
+def positions(given: Names, names: Names, name: str) -> Sequence[int]:
+    """Where each of the `names` is among the `given` ones."""
+    if given == names:
+        return range(len(names))
+    places = {label: place for place, label in enumerate(given)}
+    if missing := [label for label in names if label not in places]:
+        raise InputError(f"`{name}` lacks the columns {missing}")
+    if len(places) < len(given) and (twice := [n for n in names if given.count(n) > 1]):
+        raise InputError(f"`{name}` has more than one column for each of {twice}")
+    return [places[label] for label in names]
+
+
+def is_record(data: Any, names: Names | None) -> bool:
+    """Whether it is a dictionary, or a row of a DataFrame with these columns.
+
+    A Series with other labels than text, or for a single input, is a column and no record.
     """
-    if names is None:
-        return X
-    if isinstance(X, list | tuple) and X and _fields(X[0], names):
-        return [by_name(record, names) for record in X]
-    given = column_names(X) or _fields(X, names)
-    if given is None or (given == names and not isinstance(X, Mapping)):
-        return X
-    if missing := [name for name in names if name not in given]:
-        raise InputError(f"`X` lacks the columns {missing}")
-    if len(set(given)) < len(given) and (twice := [n for n in names if given.count(n) > 1]):
-        raise InputError(f"`X` has more than one column for each of {twice}")
-    if isinstance(X, Mapping):
-        return np.array([X[name] for name in names], object).T
-    return X[list(names)]
+    if isinstance(data, Mapping):
+        return not labelled.is_labelled(data)
+    if names is None or len(names) == 1 or not is_pandas(data) or data.ndim != 1:
+        return False
+    return any(isinstance(label, str) for label in data.index.tolist())
 
 
-def _fields(record: Any, names: tuple[Hashable, ...]) -> tuple[Hashable, ...] | None:
-    """A Series with other labels than text, or for a single input, is a column and no record."""
+def record_cells(record: Any, names: Names, name: str) -> list[Any]:
+    """The named entries of a dictionary, or of a row of a DataFrame."""
     if isinstance(record, Mapping):
-        return tuple(record)
-    is_row = len(names) > 1 and _has_labels(record) and record.ndim == 1
-    return tuple(record.index) if is_row and any(isinstance(a, str) for a in record.index) else None
+        given, cells = tuple(record), list(record.values())
+    else:
+        given, cells = tuple(record.index.tolist()), record.tolist()
+    return [cells[j] for j in positions(given, names, name)]
+
+
+def take_apart(data: Any, name: str, names: Names | None = None) -> Table | HostArray:
+    """A container on the host as a NumPy array of real numbers if it is one, and else as columns.
+
+    Given `names`, only those columns of a container that names its own, in that order.
+    """
+    if is_lazy(data):
+        data = data.compute()
+    if isinstance(data, Table):
+        return data
+    if labelled.is_labelled(data):
+        names, arrays = labelled.columns(data, name, names)
+        return _from_arrays(names, labelled.broadcast(arrays, name), name)
+    if is_frame(data):
+        return _from_frame(data, name, names)
+    if is_record(data, names):
+        names = names or tuple(data)
+        return _from_arrays(names, record_cells(data, names, name), name)
+    if isinstance(data, list | tuple) and data and is_record(data[0], names):
+        return _from_records(data, name, names or tuple(data[0]))
+    if _is_series(data):
+        return Table(None, [data], (len(data),))
+    array = _as_array(data, name)
+    if fields := array.dtype.names:
+        chosen = [array[fields[j]] for j in positions(fields, names or fields, name)]
+        return _from_arrays(names or fields, chosen, name)
+    if array.dtype.kind in "biuf":
+        return np.ma.filled(array * 1.0, np.nan) if np.ma.is_masked(array) else np.asarray(array)
+    if array.dtype.kind == "c":
+        raise InputError(f"`{name}` is complex; pass its real and imaginary parts as columns")
+    return split(array)
+
+
+def split(array: HostArray) -> Table:
+    """The columns along an array's last axis. With fewer than two axes, it is one column."""
+    if array.ndim < 2:
+        return Table(None, [array.reshape(-1)], array.shape)
+    rows = array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
+    return Table(None, list(rows.T), array.shape[:-1])
+
+
+def stacked(columns: Sequence[HostArray], shape: tuple[int, ...]) -> HostArray:
+    """Join flat numeric columns as ``(*shape, n)``, in float32 if all of them are."""
+    single = all(column.dtype.kind == "f" and column.itemsize <= 4 for column in columns)
+    joined = np.array(columns, np.float32 if single else np.float64)
+    return joined.T.reshape(*shape, len(columns))
+
+
+def is_column(data: Any, table: Table) -> bool:
+    """Whether the data had no axis of columns, so that their table has just the one."""
+    return table.names is None and len(table.columns) == 1 and _axes(data) < 2
+
+
+def _axes(data: Any) -> int:
+    if _is_series(data):
+        return 1
+    return int(np.array(data, object).ndim if isinstance(data, list | tuple) else np.ndim(data))
+
+
+def _is_series(data: Any) -> bool:
+    """Whether it is one column whose type NumPy may not have."""
+    if isinstance(data, np.ndarray | np.generic | list | tuple) or is_dask_array(data):
+        return False
+    typed = hasattr(type(data), "null_count") or hasattr(type(data), "isna")
+    return typed and not isinstance(getattr(data, "dtype", None), np.dtype)
+
+
+def _narwhals(frame: Any) -> Any:
+    import narwhals as nw
+
+    wrapped = nw.from_native(frame, pass_through=True)
+    return nw.from_arrow(frame, backend="pyarrow") if wrapped is frame else wrapped
+
+
+def _from_frame(frame: Any, name: str, names: Names | None) -> Table | HostArray:
+    given = column_names(frame) or ()
+    chosen = positions(given, names or given, name)
+    if is_pandas(frame):  # whose names, unlike narwhals', may repeat and need not be strings
+        frame = frame if isinstance(chosen, range) else frame.iloc[:, chosen]
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in frame.dtypes):
+            return np.asarray(frame.to_numpy())
+        return Table(names or given, [column for _, column in frame.items()], (len(frame),))
+    frame = _narwhals(frame)
+    frame = frame.select(names or given).collect() if hasattr(frame, "collect") else frame
+    columns = [frame.get_column(label).to_native() for label in names or given]
+    return Table(names or given, columns, (len(frame),))
+
+
+def _from_records(records: Sequence[Any], name: str, names: Names) -> Table:
+    if not all(is_record(record, names) for record in records):
+        raise InputError(f"`{name}` mixes records with other rows")
+    rows = [record_cells(record, names, name) for record in records]
+    return Table(names, [list(column) for column in zip(*rows, strict=True)], (len(rows),))
+
+
+def _from_arrays(names: Names | None, arrays: Sequence[Any], name: str) -> Table:
+    """Columns of any shapes that broadcast, such as the axes of a grid."""
+    same_order(**{f"{name}[{(names or range(len(arrays)))[j]!r}]": a for j, a in enumerate(arrays)})
+    arrays = [array.compute() if is_lazy(array) else array for array in arrays]
+    arrays = [array if _is_series(array) else _as_array(array, name) for array in arrays]
+    shapes = [(len(array),) if _is_series(array) else array.shape for array in arrays]
+    try:
+        shape = np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise InputError(f"the columns of `{name}` have unlike shapes: {shapes}") from None
+    needed = 16 * math.prod(shape) * len(arrays)
+    require_memory(host(), needed, f"`{name}` as a table", "pass fewer rows at a time")
+    columns = []
+    for array, own in zip(arrays, shapes, strict=True):
+        if own != shape:
+            array = _as_array(array, name)
+            places = np.arange(array.size).reshape(own)
+            array = array.reshape(-1)[np.broadcast_to(places, shape)]
+        columns.append(array if _is_series(array) else array.reshape(-1))
+    return Table(names, columns, shape)
+
+
+def _as_array(data: Any, name: str) -> HostArray:
+    if hasattr(type(data), "toarray"):
+        needed = math.prod(data.shape) * 8
+        work = f"the sparse matrix `{name}`, made dense,"
+        require_memory(host(), needed, work, "reduce its columns first, as with TruncatedSVD")
+        return np.asarray(data.toarray())
+    try:
+        array = np.asanyarray(on_host(data))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"`{name}` is not a rectangular array: {error}") from None
+    if array.dtype.kind in "US" and isinstance(data, list | tuple):
+        return np.array(data, object)  # NumPy would turn the numbers beside text into text
+    return array if isinstance(array, np.ma.MaskedArray) else np.asarray(array)
+
+
+def by_name(X: Any, names: Names | None) -> Any:
+    """The named columns of a table that names its own. Anything else is unchanged."""
+    return X if names is None or owner(X) is not host() else take_apart(X, "X", names)
 
 
 def same_order(**tables: Any) -> None:
     """Refuse tables with the same row labels in different orders, which could pair either way."""
-    labelled = [(name, table.index) for name, table in tables.items() if _has_labels(table)]
-    for name, index in labelled[1:]:
-        first, order = labelled[0]
+    indexed = [(name, index) for name, t in tables.items() if (index := _index(t)) is not None]
+    for name, index in indexed[1:]:
+        first, order = indexed[0]
         if len(index) == len(order) and not index.equals(order) and index.isin(order).all():
             raise InputError(
-                f"`{first}` and `{name}` have the same row labels in different orders; pass "
-                f"{name}.loc[{first}.index] to pair them by label, or {name}.to_numpy() by position"
+                f"`{first}` and `{name}` have the same row labels in different orders; sort both "
+                f"to pair them by label, or pass {name}.to_numpy() to pair them by position"
             )
 
 
-def other_than_numbers(data: Any) -> list[Hashable]:
-    """The columns of a DataFrame whose types are not numeric."""
-    types = data.dtypes.items() if _has_labels(data) and hasattr(data, "columns") else ()
-    return [name for name, dtype in types if dtype.kind not in "biufc"]
-
-
-def _has_labels(data: Any) -> bool:
-    return hasattr(data, "iloc") and hasattr(data.index, "equals")
+def _index(table: Any) -> Any:
+    if is_pandas(table):
+        return table.index
+    return labelled.row_index(table) if labelled.is_xarray(table) else None

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from polyframe.backend.arrays import Array, has_float64
+from polyframe.backend.arrays import Array, HostArray, has_float64
 from polyframe.backend.base import Backend
 from polyframe.backend.choice import host, move, owner
-from polyframe.data.frames import other_than_numbers
+from polyframe.data import frames
+from polyframe.data.columns import NUMBER, Column
+from polyframe.data.frames import on_host as on_host
 from polyframe.errors import InputError
 
 _READY = (np.dtype(np.float64), np.dtype(np.float32))
@@ -35,12 +37,6 @@ def read(data: Any, name: str) -> tuple[Array, Backend]:
     with source.scope():
         single = single or not has_float64(xp, data.device)
         return xp.astype(data, xp.float32 if single else xp.float64, copy=False), source
-
-
-def on_host(data: Any) -> Any:
-    """An array of any library as NumPy's, outside autograd. Anything else is taken as it is."""
-    source = owner(data)
-    return data if source is host() else source.to_numpy(source.detach(data))
 
 
 def training(data: Any, name: str, backend: Backend, squared: bool = False) -> Array:
@@ -179,23 +175,25 @@ def one_of(value: Any, name: str, allowed: Collection[str]) -> str:
     raise InputError(f"`{name}` is {value!r}; it must be one of {', '.join(map(repr, allowed))}")
 
 
-def _as_numpy(data: Any, name: str) -> Array:
-    if hasattr(data, "toarray"):
-        raise InputError(f"`{name}` is a sparse matrix; pass {name}.toarray()")
-    try:
-        array = np.asarray(data)
-        if array.dtype == object:
-            missing = np.asarray(data.isna()) if hasattr(data, "isna") else False
-            cells = np.where(missing, np.nan, array)
-            imaginary = any(isinstance(cell, complex | np.complexfloating) for cell in cells.flat)
-            array = cells.astype(np.complex128 if imaginary else np.float64)
-    except (TypeError, ValueError) as error:
-        if columns := other_than_numbers(data):
-            raise InputError(
-                f"the columns {columns} of `{name}` do not have a numeric type; drop them, or "
-                "encode them: categories as one-hot columns, and times as seconds"
-            ) from None
-        raise InputError(f"`{name}` is not a rectangular array of numbers: {error}") from None
-    if array.dtype.kind not in "biufc":
-        raise InputError(f"`{name}` holds {array.dtype} items; it must hold numbers")
-    return np.where(data.mask, np.nan, array) if np.ma.is_masked(data) else array
+def _as_numpy(data: Any, name: str) -> HostArray:
+    """Operators take numbers alone, where a fit would take any column."""
+    table = frames.take_apart(data, name)
+    if not isinstance(table, frames.Table):
+        return table
+    flat = frames.is_column(data, table)
+    numbers, others = [], []
+    for j, cells in enumerate(table.cells(name)):
+        title = f"`{name}`" if table.names is None else frames.title(name, table.names, j)
+        if Column.of(cells, title).kind in ("number", "boolean"):
+            numbers.append(NUMBER.numbers(cells, title))
+        else:
+            others.append(table.names[j] if table.names else j)
+    if others and flat:
+        raise InputError(f"`{name}` holds text, categories or times; it must hold numbers")
+    if others:
+        raise InputError(
+            f"the columns {others} of `{name}` do not have a numeric type; use a fit_* function, "
+            "or encode them: categories as one-hot columns, and times as seconds"
+        )
+    array = frames.stacked(numbers, table.shape)
+    return array[..., 0] if flat else array

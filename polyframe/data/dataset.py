@@ -1,0 +1,430 @@
+"""The one reader of training data, for every fit."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from polyframe.backend.arrays import HostArray
+from polyframe.backend.base import Backend
+from polyframe.backend.choice import choose, host
+from polyframe.data import frames, labelled
+from polyframe.data.cells import read_cell
+from polyframe.data.columns import NUMBER, Column
+from polyframe.data.frames import Names, Table
+from polyframe.data.inputs import as_query, check_size
+from polyframe.data.schema import Schema
+from polyframe.data.spread import is_constant
+from polyframe.data.targets import output_names, read_groups, read_labels, read_values
+from polyframe.errors import InputError
+
+_CELLS = 2**20
+"""So many are checked at a time, which bounds the memory that a mapped file takes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Checked training rows on the host. The arrays may be the caller's, so never write to them.
+
+    Attributes
+    ----------
+    X
+        Float64 ``(N, n)``, as `Schema.read` gives it. A column that was constant but for rounding
+        is exactly constant.
+    Y
+        Float64 ``(N, m)``, NaN where not observed; or int64 ``(N, 1)`` places in `classes`. It is
+        ``(N, 0)`` if the fit has no Y.
+    weights
+        Float64 ``(N, 1)``; or ``(N, m)``, and 0 where Y is NaN, if cells have their own.
+    groups
+        ``(N,)`` integers from 0, or None.
+    classes
+        The sorted labels, or None.
+    rows
+        How many rows the caller gave.
+    kept
+        The caller's number of each row that counts, or None if all do. The others have weight 0,
+        or nothing observed.
+    backend
+        Where the fit should run.
+    single
+        Whether X and Y were both float32.
+    rounding
+        The relative precision of the type that X was given in.
+    flat
+        Whether Y was one column of values, given without that axis.
+    """
+
+    X: HostArray
+    Y: HostArray
+    weights: HostArray
+    groups: HostArray | None
+    classes: HostArray | None
+    rows: int
+    kept: HostArray | None
+    schema: Schema
+    backend: Backend
+    single: bool
+    rounding: float
+    flat: bool
+
+    @property
+    def output_names(self) -> Names | None:
+        """The names of Y's columns, which the schema keeps."""
+        return self.schema.output_names
+
+
+def read_dataset(
+    X: Any,
+    Y: Any = None,
+    *,
+    weights: Any = None,
+    groups: Any = None,
+    lonlat: Any = None,
+    periods: Any = None,
+    backend: str | Backend | None = None,
+    missing_inputs: bool = False,
+    missing_outputs: bool = False,
+    labels: bool = False,
+    in_place: bool = False,
+    schema: Schema | None = None,
+    classes: HostArray | None = None,
+    suffix: str = "",
+    first_row: int = 0,
+) -> Dataset:
+    """Read and check a fit's data in any container, and learn the schema of its columns.
+
+    Parameters
+    ----------
+    X, Y, weights, groups, lonlat, periods, backend
+        As the caller of a fit gave them.
+    missing_inputs
+        Accept missing cells in X.
+    missing_outputs
+        Accept missing cells in a Y of several columns, and a weight for each cell.
+    labels
+        Y holds one label for each row.
+    in_place
+        Leave arrays of real numbers, such as mapped files, as they are: in their own dtypes, and
+        with the rows that do not count. The fit must then take only the `Dataset.kept` ones.
+    schema, classes
+        Those of an earlier fit, by which to read more rows, such as those for validation.
+    suffix, first_row
+        For errors: what follows "X" and "Y", and the number of the first row.
+    """
+    backend = choose(backend, X, Y)
+    x_name, y_name = f"X{suffix}", f"Y{suffix}"
+    known_outputs = schema.output_names if schema else None
+    outputs = None if labels or Y is None else output_names(Y)
+    if labelled.is_labelled(X):
+        outputs, (Y, weights, groups) = _paired(X, schema, Y, weights, groups, outputs)
+    else:
+        frames.same_order(X=X, Y=Y, weights=weights, groups=groups)
+    table, shape = _read_inputs(X, x_name, schema)
+    rows = math.prod(shape)
+
+    if Y is None:
+        values, flat = np.empty((rows, 0), np.float32), False
+    elif labels:
+        given, unlabelled = read_labels(Y, y_name)
+        values, flat = _by_row(given, shape, y_name)[:, None], False
+    else:
+        values = _by_row(read_values(Y, y_name, known_outputs), shape, y_name)
+        flat = values.ndim == 1
+        values = values[:, None] if flat else values
+    by_cell = missing_outputs and values.shape[1] > 1
+    weights = _read_weights(weights, shape, values.shape[1] if by_cell else 1, outputs)
+    if by_cell:
+        values, weights = _observed(values, weights, outputs, schema is None)
+    kept = None if weights.all() else np.flatnonzero(weights.any(axis=1))
+    kept = None if kept is None or len(kept) == rows else kept
+    if kept is not None and not len(kept) and schema is None:
+        raise InputError("`weights` must not be negative, nor all zero")
+    counted = slice(None) if kept is None else kept
+
+    learned = schema is None
+    if isinstance(table, Table):
+        numbers, columns = _learned(table, x_name, kept)
+    else:
+        numbers, columns = table, {}
+    schema = schema or _schema(frames.column_names(X), numbers.shape[1], columns, lonlat, periods)
+    allowed = missing_inputs and (learned or np.array([c.missing for c in schema.columns]))
+    gaps = _survey(numbers, x_name, schema.names, kept, allowed, first_row)
+    if learned:
+        schema = _with_gaps(replace(schema, output_names=outputs), gaps)
+    if schema.lonlat:
+        schema.check_latitudes(numbers[counted], host(), x_name)
+
+    single = _is_single(numbers) and (labels or _is_single(values))
+    rounding = float(np.finfo(np.float32 if _is_single(numbers) else np.float64).eps)
+    if labels:
+        values, classes = _class_numbers(values[:, 0], unlabelled, kept, classes, y_name)
+    elif Y is not None:
+        _survey(values, y_name, None if flat else outputs, kept, by_cell, first_row)
+    if groups is not None:
+        groups = _group_numbers(_by_row(read_groups(groups), shape, "groups"), counted)
+    if not in_place:
+        numbers = np.ascontiguousarray(numbers[counted], float)
+        numbers = _without_rounding(numbers) if learned else numbers
+        values = np.ascontiguousarray(values[counted], np.int64 if labels else float)
+        weights = np.ascontiguousarray(weights[counted])
+        groups = None if groups is None else groups[counted]
+    return Dataset(
+        numbers,
+        values,
+        weights,
+        groups,
+        classes,
+        rows,
+        kept,
+        schema,
+        backend,
+        single,
+        rounding,
+        flat,
+    )
+
+
+def _paired(
+    X: Any, schema: Schema | None, Y: Any, weights: Any, groups: Any, outputs: Names | None
+) -> tuple[Names | None, list[Any]]:
+    """Pair xarray's objects by their dimensions and labels. Y's name is that of its one output."""
+    rows = labelled.broadcast(labelled.columns(X, "X", schema and schema.names)[1], "X")[0]
+    if labelled.is_xarray(Y) and not isinstance(Y, Mapping):
+        extra = [dim for dim in Y.dims if dim not in rows.dims]
+        names = (Y.name,) if not extra and Y.name is not None else None
+        if len(extra) == 1 and extra[0] in Y.indexes and Y[extra[0]].dtype.kind in "OU":
+            names = tuple(Y.indexes[extra[0]].tolist())
+        outputs = names
+    others = {"Y": Y, "weights": weights, "groups": groups}
+    for name, data in others.items():
+        if labelled.is_xarray(data) and set(data.dims) & set(rows.dims):
+            others[name] = labelled.paired(data, name, rows)
+        elif rows.ndim == 1:
+            frames.same_order(X=rows, **{name: data})
+    return outputs, list(others.values())
+
+
+def _read_inputs(
+    X: Any, name: str, schema: Schema | None
+) -> tuple[Table | HostArray, tuple[int, ...]]:
+    """X as columns or ``(rows, n)`` numbers, and the shape that its rows had, such as a grid's."""
+    if schema is not None:
+        array = as_query(frames.on_host(schema.read(X, name)[0]), schema.inputs, np)
+        return array.reshape(-1, schema.inputs), array.shape[:-1]
+    table = frames.take_apart(X, name)
+    if isinstance(table, Table):
+        shape, columns = table.shape, len(table.columns)
+        valid = len(shape) == 1 or table.names or labelled.is_labelled(X)
+        given = (*shape, columns)
+    else:
+        given, valid = table.shape, table.ndim in (1, 2)
+        shape = given[:1]
+        table = table[:, None] if table.ndim == 1 else table
+    if not valid or 0 in given:
+        raise InputError(
+            f"`{name}` has shape {given}; it must be (rows, columns), with at least one row"
+        )
+    return table, shape
+
+
+def _by_row(array: HostArray, shape: tuple[int, ...], name: str) -> HostArray:
+    """Flatten the axes of a grid, and check for one row for each of X's."""
+    rows = math.prod(shape)
+    if array.shape[: len(shape)] == shape:
+        array = array.reshape(rows, *array.shape[len(shape) :])
+    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+        raise InputError(f"`{name}` has shape {array.shape}; it must be (rows, columns)")
+    if len(array) != rows:
+        raise InputError(f"`X` has {rows} rows and `{name}` {len(array)}; they must agree")
+    return array
+
+
+def _read_weights(
+    data: Any, shape: tuple[int, ...], outputs: int, names: Names | None
+) -> HostArray:
+    rows = math.prod(shape)
+    by_name = outputs > 1 and names and frames.column_names(data)
+    weights = read_values(1.0 if data is None else data, "weights", names if by_name else None)
+    if weights.shape[: len(shape)] == shape:
+        weights = weights.reshape(rows, *weights.shape[len(shape) :])
+    if weights.shape not in ((), (rows,), (rows, 1), (rows, outputs)):
+        each = f", or {(rows, outputs)} for each cell" if outputs > 1 else ""
+        raise InputError(f"`weights` has shape {weights.shape}; pass one number, or {rows}{each}")
+    weights = weights.astype(float).reshape(-1, 1 if weights.ndim < 2 else weights.shape[1])
+    if not np.isfinite(weights).all():
+        raise _bad_cell(weights, ~np.isfinite(weights), "weights", None, np.arange(rows))
+    if (weights < 0).any():
+        raise InputError("`weights` must not be negative, nor all zero")
+    return np.broadcast_to(weights, (rows, weights.shape[1]))
+
+
+def _observed(
+    values: HostArray, weights: HostArray, names: Names | None, whole: bool
+) -> tuple[HostArray, HostArray]:
+    """Make a missing cell and a cell of weight 0 the same thing."""
+    if weights.shape[1] == 1 and not np.isnan(values[weights[:, 0] > 0]).any():
+        return values, weights
+    weights = np.where(np.isnan(values), 0.0, weights)
+    if whole and not (seen := weights.any(axis=0)).all():
+        column = frames.title("Y", names, int(seen.argmin()))
+        raise InputError(f"{column} has no observation with a weight above 0; drop that output")
+    return np.where(weights > 0, values, np.nan), weights
+
+
+def _learned(
+    table: Table, name: str, kept: HostArray | None
+) -> tuple[HostArray, dict[int, Column]]:
+    """The numbers of all rows, and the columns that the `kept` ones show."""
+    numbers, columns = [], {}
+    for j, cells in enumerate(table.cells(name)):
+        title = frames.title(name, table.names, j)
+        cells = cells if kept is None else cells.take(kept)
+        columns[j] = Column.of(cells, title)
+        numbers.append(columns[j].numbers(cells, title))
+    counted = frames.stacked(numbers, (len(numbers[0]),))
+    if kept is None:
+        return counted, columns
+    whole = np.zeros((math.prod(table.shape), len(numbers)), counted.dtype)
+    whole[kept] = counted
+    return whole, columns
+
+
+def _schema(
+    names: Names | None, inputs: int, columns: dict[int, Column], lonlat: Any, periods: Any
+) -> Schema:
+    if periods is not None and not isinstance(periods, Mapping):
+        raise InputError(f"`periods` is {periods!r}; pass a dictionary, such as {{'hour': 24}}")
+    for key, period in (periods or {}).items():
+        j = _position(key, names, inputs, "periods")
+        column = columns.get(j, NUMBER)
+        columns[j] = replace(column, period=_period(period, column, frames.title("X", names, j)))
+    if lonlat is not None:
+        if isinstance(lonlat, str) or not hasattr(lonlat, "__len__") or len(lonlat) != 2:
+            raise InputError(f"`lonlat` is {lonlat!r}; pass two columns, such as ('lon', 'lat')")
+        lonlat = tuple(_position(key, names, inputs, "lonlat") for key in lonlat)
+        if lonlat[0] == lonlat[1] or any(columns.get(j, NUMBER) != NUMBER for j in lonlat):
+            raise InputError("`lonlat` must name two different columns of numbers, with no period")
+    special = tuple((j, columns[j]) for j in sorted(columns) if columns[j] != NUMBER)
+    return Schema(inputs, names, special, lonlat)
+
+
+def _position(key: Any, names: Names | None, inputs: int, argument: str) -> int:
+    """A column by its name, or else by its position."""
+    if names and key in names:
+        return frames.positions(names, (key,), "X")[0]
+    if isinstance(key, int | np.integer) and -inputs <= key < inputs:
+        return int(key) % inputs
+    choices = f"one of {list(names[:20])}, or " if names else ""
+    raise InputError(f"`{argument}` names {key!r}; pass {choices}a position below {inputs}")
+
+
+def _period(period: Any, column: Column, title: str) -> float:
+    if column.kind in ("category", "boolean"):
+        raise InputError(f"{title} is a {column.kind}, so it can have no period")
+    kind, length, _ = read_cell(period, "`periods`")
+    kinds = ("number",) if column.kind == "number" else ("duration", "number")
+    if kind not in kinds or not 0 < length < math.inf:
+        needed = "number" if column.kind == "number" else "timedelta, or number of seconds"
+        raise InputError(f"the period of {title} is {period!r}; it must be a positive {needed}")
+    return length
+
+
+def _with_gaps(schema: Schema, gaps: HostArray) -> Schema:
+    special = dict(schema.special)
+    for j in np.flatnonzero(gaps).tolist():
+        special[j] = replace(special.get(j, NUMBER), missing=True)
+    return replace(schema, special=tuple(sorted(special.items())))
+
+
+def _parts(array: HostArray, kept: HostArray | None) -> Iterator[tuple[HostArray, Any]]:
+    """The rows that count, a part at a time, with their numbers."""
+    step = max(_CELLS // array.shape[1], 1)
+    for start in range(0, len(array if kept is None else kept), step):
+        if kept is None:
+            yield array[start : start + step], range(start, start + step)
+        else:
+            yield array[kept[start : start + step]], kept[start : start + step]
+
+
+def _survey(
+    array: HostArray,
+    name: str,
+    names: Names | None,
+    kept: HostArray | None,
+    allowed: Any,
+    first: int,
+) -> HostArray:
+    """Which columns have a missing cell. Refuses it unless `allowed`, and any extreme cell."""
+    gaps, largest = np.zeros(array.shape[1], bool), 0.0
+    for cells, rows in _parts(array, kept) if array.dtype.kind == "f" else ():
+        size = np.maximum(cells.max(), -cells.min())
+        if not np.isfinite(size):
+            missing = np.isnan(cells)
+            if (bad := np.isinf(cells) | (missing & ~np.asarray(allowed))).any():
+                raise _bad_cell(cells, bad, name, names, first + np.asarray(rows))
+            gaps |= missing.any(axis=0)
+            size = np.abs(cells).max(initial=0, where=~missing)
+        largest = max(largest, float(size))
+    check_size(largest, name)
+    return gaps
+
+
+def _bad_cell(
+    cells: HostArray, bad: HostArray, name: str, names: Names | None, rows: HostArray
+) -> InputError:
+    row, j = (int(i) for i in np.unravel_index(bad.argmax(), bad.shape))
+    others = [names[k] if names else k for k in np.flatnonzero(bad.any(axis=0)).tolist() if k != j]
+    return InputError(
+        f"`{name}` has {cells[row, j]} in row {rows[row]}, column {names[j] if names else j!r}"
+        f"{f', and more in the columns {others[:20]}' if others else ''}; "
+        "drop or fill cells that are missing or infinite"
+    )
+
+
+def _class_numbers(
+    labels: HostArray, missing: HostArray, kept: HostArray | None, classes: Any, name: str
+) -> tuple[HostArray, HostArray]:
+    rows = np.arange(len(labels)) if kept is None else kept
+    if missing[rows].any():
+        row = rows[missing[rows].argmax()]
+        raise InputError(f"`{name}` has no label in row {row}; drop that row")
+    found, places = np.unique(labels[rows], return_inverse=True)
+    if classes is not None:
+        known = {label: place for place, label in enumerate(classes.tolist())}
+        if unknown := [label for label in found.tolist() if label not in known]:
+            raise InputError(f"`{name}` has labels that `Y` lacks: {unknown[:5]}")
+        places = np.array([known[label] for label in found.tolist()], np.int64)[places]
+    numbers = np.zeros((len(labels), 1), np.int64)
+    numbers[rows, 0] = places
+    return numbers, found if classes is None else classes
+
+
+def _group_numbers(codes: HostArray, counted: Any) -> HostArray:
+    rows = np.arange(len(codes))[counted]
+    if (missing := np.isnan(codes[rows])).any():
+        raise InputError(f"`groups` has no group in row {rows[missing.argmax()]}; give it one")
+    numbers = np.zeros(len(codes), np.int64)
+    numbers[rows] = np.unique(codes[rows], return_inverse=True)[1]
+    return numbers
+
+
+def _without_rounding(X: HostArray) -> HostArray:
+    """Make exactly constant each column that is constant but for rounding."""
+    some = X[:: -(-len(X) // 64)]
+    size = np.fmax.reduce(np.abs(some), axis=0)
+    varied = np.fmax.reduce(some, axis=0) - np.fmin.reduce(some, axis=0) > 1e-6 * (size + 1e-6)
+    doubtful = np.flatnonzero(~varied)
+    constant = doubtful[is_constant(X[:, doubtful])] if len(doubtful) else doubtful
+    value = np.fmax.reduce(X[:, constant], axis=0)
+    if not np.any(X[:, constant] < value):
+        return X
+    X = X.copy()
+    X[:, constant] = np.where(np.isnan(X[:, constant]), np.nan, value)
+    return X
+
+
+def _is_single(array: HostArray) -> bool:
+    return array.dtype.kind == "f" and array.itemsize <= 4
