@@ -34,6 +34,8 @@ def checks() -> Iterator[Check]:
     yield Check("linear algebra", "products", _products)
     yield Check("linear algebra", "sums of rows", _sum_rows, DOUBLE)
     yield Check("linear algebra", "sparse products", _sparse)
+    yield Check("kernel sums", "over listed pairs", _sparse_gradient)
+    yield Check("kernel sums", "spreading on a grid", _spread)
 
 
 def cotangent(like: Array) -> Array:
@@ -209,3 +211,35 @@ def _sparse(probe: Probe) -> None:
         V, W = cotangent(np.empty((31, 3))), cotangent(np.empty((len(lengths), 1)))
         probe.expect("times", matrix.times(probe.put(V)), dense @ V)
         probe.expect("transposed_times", matrix.transposed_times(probe.put(W)), dense.T @ W)
+
+
+def _sparse_gradient(probe: Probe) -> None:
+    backend, lengths = probe.backend, np.arange(40) ** 2 % 23
+    rows = np.arange(40).repeat(lengths)
+    columns, entries = np.random.default_rng(0).integers(0, 40, len(rows)), cotangent(rows)
+    layout = [backend.asarray(array) for array in (np.r_[0, lengths.cumsum()], columns)]
+    for n, radial, slope in [
+        (2, Radial(0, degree=0, shift=1.0), lambda squares: -1 / (1 + squares)),
+        (5, Radial(3), lambda squares: 3 * np.sqrt(squares)),
+    ]:
+        points = cotangent(np.empty((40, n)))
+        offsets = points[rows] - points[columns]
+        pulls = entries * slope(np.sum(offsets**2, axis=1))
+        expected = (np.arange(40)[:, None] == rows) * pulls @ offsets
+        gradient = backend.sparse_gradient(radial, *layout, probe.put(entries))
+        probe.expect("sparse_gradient", gradient(probe.put(points)), expected)
+
+
+def _spread(probe: Probe) -> None:
+    """Beside the B-spline as a sum of truncated powers."""
+    for shape in [(9,), (8, 11), (7, 5, 6)]:
+        places = (1 + cotangent(np.empty((50, len(shape))))) / 2 * (np.array(shape) - 3)
+        offsets = np.indices(shape).reshape(len(shape), -1).T - 1 - places[:, None]
+        outer, inner = (np.maximum(reach - np.abs(offsets), 0) for reach in (2, 1))
+        weights = (outer**3 - 4 * inner**3) / 6
+        slopes = np.sign(offsets) * (outer**2 - 4 * inner**2) / 2
+        grid, gradient = probe.backend.spread(probe.put(places), shape)
+        probe.expect("spread", grid, weights.prod(axis=2).sum(axis=0).reshape(shape))
+        field, along = cotangent(np.empty(shape)), np.eye(len(shape), dtype=bool)[:, None, None]
+        expected = np.where(along, slopes, weights).prod(axis=3) @ field.ravel()
+        probe.expect("its gradient", gradient(probe.put(field)), expected.T)

@@ -9,6 +9,7 @@ import numpy as np
 
 from polyframe import Backend
 from polyframe.backend.arrays import Array
+from polyframe.backend.mesh import Spread
 from polyframe.backend.neighbours import Search
 from polyframe.backend.polytope import PullBack
 from polyframe.backend.profiles import look_up
@@ -148,6 +149,20 @@ class NumpyBackend(Backend):
         from polyframe_numpy.sparse import Compressed
 
         return Compressed(starts, columns, entries, width)
+
+    def sparse_gradient(
+        self, radial: Radial, starts: Array, columns: Array, entries: Array
+    ) -> Callable[[Array], Array]:
+        from polyframe_numpy.kernels.pairs import Pairs
+
+        if radial.cutoff is not None:
+            return super().sparse_gradient(radial, starts, columns, entries)
+        return Pairs(radial, starts, columns, entries)
+
+    def spread(self, places: Array, shape: tuple[int, ...]) -> Spread:
+        from polyframe_numpy.kernels.mesh import spread
+
+        return spread(places, shape)
 
     def search(self, sample: Array) -> Search:
         from polyframe_numpy.search.choice import search

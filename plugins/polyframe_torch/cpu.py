@@ -7,6 +7,7 @@ import torch
 
 from polyframe.backend.arrays import Array
 from polyframe.backend.choice import host
+from polyframe.backend.mesh import Spread
 from polyframe.backend.neighbours import Search
 from polyframe.backend.polytope import PullBack
 from polyframe.backend.radial import Radial
@@ -65,6 +66,21 @@ class CpuBackend(TorchBackend):
 
     def sparse(self, starts: Array, columns: Array, entries: Array, width: int) -> Sparse:
         return _Sparse(host().sparse(*map(self.to_numpy, (starts, columns, entries)), width))
+
+    def sparse_gradient(
+        self, radial: Radial, starts: Array, columns: Array, entries: Array
+    ) -> Callable[[Array], Array]:
+        if radial.cutoff is not None:
+            return super().sparse_gradient(radial, starts, columns, entries)
+        arrays = map(self.to_numpy, (starts, columns, entries))
+        gradient = host().sparse_gradient(self._on_host(radial), *arrays)
+        return lambda points: torch.from_numpy(gradient(self.to_numpy(points)))
+
+    def spread(self, places: Array, shape: tuple[int, ...]) -> Spread:
+        grid, gradient = host().spread(self.to_numpy(places), shape)
+        return torch.from_numpy(grid), lambda other: torch.from_numpy(
+            gradient(self.to_numpy(other))
+        )
 
     def search(self, sample: Array) -> Search:
         nearest = host().search(self.to_numpy(sample))

@@ -9,8 +9,9 @@ import numpy as np
 
 from polyframe.backend import memory, neighbours, polytope, profiles, solvers, sums
 from polyframe.backend.arrays import Array, Namespace
+from polyframe.backend.mesh import Spread, spread
 from polyframe.backend.radial import Radial
-from polyframe.backend.sparse import Sliced, Sparse
+from polyframe.backend.sparse import Sliced, Sparse, sparse_gradient
 
 
 class Backend:
@@ -176,6 +177,24 @@ class Backend:
         may be empty or unsorted, and entries in one column add up.
         """
         return Sliced(self, starts, columns, entries, width)
+
+    def sparse_gradient(
+        self, radial: Radial, starts: Array, columns: Array, entries: Array
+    ) -> Callable[[Array], Array]:
+        """Prepare the map from ``(k, n)`` points to gradients of kernel sums over listed pairs.
+
+        Row i is that of ``sum over j of A[i, j] phi(x, points[j])`` at ``x = points[i]``. The
+        square matrix A is given as for `sparse`, and is not empty.
+        """
+        return sparse_gradient(self, radial, starts, columns, entries)
+
+    def spread(self, places: Array, shape: tuple[int, ...]) -> Spread:
+        """Add up a cubic B-spline for each of ``(k, n)`` points on a grid of this `shape`.
+
+        `places` are in cells, from 0 to under ``shape - 3``; a point at 0 peaks on node 1. Gives
+        the grid, and the map from any other to the ``(k, n)`` gradient of their inner product.
+        """
+        return spread(self, places, shape)
 
     # Neighbours and patches
 

@@ -1,10 +1,12 @@
 """Sparse matrices in compressed rows, in generic array code."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Protocol
 
-from polyframe.backend.arrays import Array, Namespace, by_rows, gather
+from polyframe.backend.arrays import Array, Namespace, by_rows, gather, squared_norms
 from polyframe.backend.core import Core
+from polyframe.backend.radial import Radial
 
 
 class Sparse(Protocol):
@@ -93,3 +95,18 @@ class Sliced:
         rows = xp.take(entry_rows(xp, self._starts, order.shape[0]), order)
         height = self._starts.shape[0] - 1
         return Sliced(self._backend, starts, rows, xp.take(self._entries, order), height)
+
+
+def sparse_gradient(
+    backend: Core, radial: Radial, starts: Array, columns: Array, entries: Array
+) -> Callable[[Array], Array]:
+    """See `Backend.sparse_gradient`."""
+    xp, count = backend.xp, entries.shape[0]
+    rows = entry_rows(xp, starts, count)
+    totals = Sliced(backend, starts, xp.arange(count, device=backend.device), entries, count)
+
+    def gradient(points: Array) -> Array:
+        offsets = xp.take(points, rows, axis=0) - xp.take(points, columns, axis=0)
+        return totals.times(backend.radial(radial.slope, squared_norms(xp, offsets)) * offsets)
+
+    return gradient
