@@ -10,6 +10,7 @@ import numpy as np
 from polyframe import Backend
 from polyframe.backend.arrays import Array
 from polyframe.backend.mesh import Spread
+from polyframe.backend.multipole.steps import Steps
 from polyframe.backend.neighbours import Search
 from polyframe.backend.polytope import PullBack
 from polyframe.backend.profiles import look_up
@@ -116,6 +117,11 @@ class NumpyBackend(Backend):
         matrix = _fused("matrix", Expansion(radial, centres, right, no_tail))(centres, left)
         np.einsum("...ii->...i", matrix)[...] += diagonal[..., 0]
         return matrix
+
+    def multipole_steps(self) -> Steps:
+        from polyframe_numpy.multipole import FusedSteps
+
+        return FusedSteps(self)
 
     def polytope_layer(self, X: Array, values: Array) -> tuple[Array, PullBack]:
         from polyframe_numpy.kernels.layers import layer

@@ -8,12 +8,14 @@ import torch
 from polyframe.backend.arrays import Array
 from polyframe.backend.choice import host
 from polyframe.backend.mesh import Spread
+from polyframe.backend.multipole.steps import Steps
 from polyframe.backend.neighbours import Search
 from polyframe.backend.polytope import PullBack
 from polyframe.backend.radial import Radial
 from polyframe.backend.sparse import Sparse
 from polyframe.backend.sums import Expansion
 from polyframe_torch.backend import TorchBackend
+from polyframe_torch.multipole import BorrowedSteps
 
 
 class CpuBackend(TorchBackend):
@@ -40,6 +42,9 @@ class CpuBackend(TorchBackend):
             return super().kernel_matrix(radial, centres, diagonal, left, right)
         arrays = map(self.to_numpy, (centres, diagonal, left, right))
         return torch.from_numpy(host().kernel_matrix(self._on_host(radial), *arrays))
+
+    def multipole_steps(self) -> Steps:
+        return BorrowedSteps(self)
 
     def polytope_layer(self, X: Array, values: Array) -> tuple[Array, PullBack]:
         Y, pull_back = host().polytope_layer(self.to_numpy(X), self.to_numpy(values))

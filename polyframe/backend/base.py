@@ -10,6 +10,7 @@ import numpy as np
 from polyframe.backend import memory, neighbours, polytope, profiles, solvers, sums
 from polyframe.backend.arrays import Array, Namespace
 from polyframe.backend.mesh import Spread, spread
+from polyframe.backend.multipole.steps import Steps
 from polyframe.backend.radial import Radial
 from polyframe.backend.sparse import Sliced, Sparse, sparse_gradient
 
@@ -141,6 +142,10 @@ class Backend:
         is symmetric. All four arrays have the same stack.
         """
         return sums.kernel_matrix(self, radial, centres, diagonal, left, right)
+
+    def multipole_steps(self) -> Steps:
+        """The four heavy steps of the fast multipole method. A plugin may give a subclass."""
+        return Steps(self)
 
     # Dense linear algebra
 

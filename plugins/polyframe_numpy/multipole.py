@@ -1,0 +1,128 @@
+"""Running the fused steps of the fast multipole method on NumPy arrays."""
+
+import numpy as np
+
+from polyframe.backend.arrays import HostArray, check_layout
+from polyframe.backend.multipole.chebyshev import term_count, term_numbers
+from polyframe.backend.multipole.steps import Neighbours, Steps
+from polyframe.backend.multipole.translations import PANEL, Translation, padded
+from polyframe.backend.multipole.tree import MAX_INPUTS, Boxes
+from polyframe.backend.radial import Radial
+from polyframe_numpy.jit.radial import phi_numbers
+from polyframe_numpy.kernels import multipole as kernels
+from polyframe_numpy.threads import share
+
+_DOUBLE = np.dtype(np.float64)
+
+
+class FusedSteps(Steps):
+    """See `Steps`."""
+
+    pair_cost = 8.0
+
+    def moments(self, centres: HostArray, weights: HostArray, boxes: Boxes, size: int) -> HostArray:
+        (k, n), m = centres.shape, weights.shape[1]
+        check_layout("weights", weights, _DOUBLE, k, m)
+        result = np.zeros((len(boxes.spans), m, padded(term_count(n, size))))
+        _on_terms(kernels.moments(n), centres, boxes, size, m, weights, result)
+        return result
+
+    def translate(
+        self, expansions: HostArray, table: HostArray, translation: Translation
+    ) -> HostArray:
+        (count, columns), m = table.shape, expansions.shape[1]
+        before, after = translation.row_signs.shape[1], translation.column_signs.shape[1]
+        check_layout("expansions", expansions, _DOUBLE, m, before)
+        result = np.zeros((count, m, after))
+        rows = count * m
+        step = min(kernels.ROWS, max(-(-rows // 4), 16))
+        sizes = [step, rows, m, columns, before, after, *translation.panels.shape[1:3]]
+        arrays = [
+            expansions,
+            table,
+            np.argsort(translation.which, kind="stable"),
+            translation.panels,
+            translation.which,
+            translation.row_signs,
+            translation.column_signs,
+            translation.reach,
+            result,
+        ]
+        entries = PANEL * np.diff(translation.reach).sum() / len(translation.reach)
+        nanoseconds = rows * (1 + columns / 2) * (entries / 20 + 10)
+        scratch = kernels.translate_scratch(before)
+        _run(kernels.translate(), -(-rows // step), nanoseconds, scratch, sizes + arrays)
+        return result
+
+    def evaluate(
+        self,
+        polynomials: HostArray,
+        size: int,
+        numbers: HostArray,
+        boxes: Boxes,
+        X: HostArray,
+        derivative: int,
+        total: HostArray,
+    ) -> HostArray:
+        n, m = X.shape[1], polynomials.shape[1]
+        check_layout("polynomials", polynomials, _DOUBLE, m, padded(term_count(n, size)))
+        check_layout("total", total, _DOUBLE, m, n**derivative)
+        total = np.ascontiguousarray(total)
+        _on_terms(kernels.evaluate(n, derivative), X, boxes, size, m, polynomials, numbers, total)
+        return total
+
+    def near(
+        self,
+        radial: Radial,
+        power: int,
+        centres: HostArray,
+        weights: HostArray,
+        X: HostArray,
+        neighbours: Neighbours,
+    ) -> HostArray:
+        (r, n), (k, m) = X.shape, weights.shape
+        if radial.cutoff is not None or n > MAX_INPUTS:
+            return super().near(radial, power, centres, weights, X, neighbours)
+        check_layout("centres", centres, _DOUBLE, k, n)
+        check_layout("weights", weights, _DOUBLE, k, m)
+        check_layout("X", X, _DOUBLE, r, n)
+        cusp = power == 2 and radial.order <= 2
+        kernel = kernels.near(radial.form, n, power, cusp, 1 if m == 1 else None)
+        spans, near = neighbours.spans, neighbours.near
+        result = np.zeros((r, m, n**power))
+        numbers = phi_numbers(radial, _DOUBLE)
+        plan = [m, near.shape[1], numbers, centres, weights, X, spans, near, result]
+        some = near[:: 1 + len(near) // 64]
+        nanoseconds = r * (0.3 + 0.05 * m) * np.diff(some).sum() / len(some)
+        _run(kernel, len(spans), nanoseconds, kernels.near_scratch(n, m), plan)
+        return result
+
+
+def _on_terms(
+    kernel: kernels.Kernel, points: HostArray, boxes: Boxes, size: int, m: int, *arrays: HostArray
+) -> None:
+    """Run a kernel on the Chebyshev terms at the points in some boxes."""
+    rows, n = points.shape
+    check_layout("points", points, _DOUBLE, rows, n)
+    terms = term_count(n, size)
+    places = [boxes.middles, boxes.spans, np.array([2 / boxes.width]), points]
+    plan = [m, padded(terms), size, term_numbers(n, size), *places, *arrays]
+    nanoseconds = (np.diff(boxes.spans).sum() + 16 * len(boxes.spans)) * (4 + m * terms / 12)
+    _run(kernel, len(boxes.spans), nanoseconds, kernels.chebyshev_scratch(n), plan)
+
+
+def _run(
+    kernel: kernels.Kernel,
+    items: int,
+    nanoseconds: float,
+    scratch_bytes: int,
+    plan: list[int | HostArray],
+) -> None:
+    held = [np.ascontiguousarray(e) if isinstance(e, np.ndarray) else e for e in plan]
+    integers = np.array([id(e) if isinstance(e, np.ndarray) else e for e in held], np.int64)
+
+    def work(start: int, stop: int) -> None:
+        scratch = np.empty(scratch_bytes, np.uint8)
+        kernel(start, stop, id(scratch), id(integers))
+
+    share(work, items, nanoseconds)

@@ -1,0 +1,188 @@
+"""The fast multipole method on one tree: moments go up it, and polynomials come down."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+from polyframe.backend.arrays import Array, HostArray
+from polyframe.backend.multipole import translations
+from polyframe.backend.multipole.far import LARGEST_SIZE, FarField, FarKernel, size_for
+from polyframe.backend.multipole.pairs import near_sum
+from polyframe.backend.multipole.steps import Neighbours, Summing
+from polyframe.backend.multipole.tree import Placement, Tree
+from polyframe.backend.radial import Radial
+
+_SPREAD = {1: 6.0, 2: 16.0, 3: 80.0}
+"""The largest error of a sum, over that of phi times the norm of the weights in a box."""
+_STEEPNESS = 16
+"""How many times an error grows in a derivative, on a box of unit width."""
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """What the centres make of some sorted ``(k, m)`` weights on the targets of a tree.
+
+    Attributes
+    ----------
+    sizes, polynomials
+        For each level, those of its target leaves. The size is 0 above the first far pair.
+    """
+
+    weights: Array
+    sizes: list[int]
+    polynomials: list[Array]
+
+
+class Passes:
+    """The method for one kernel and tree. Its `centres` are sorted, as weights must be."""
+
+    def __init__(self, backend: Summing, radial: Radial, centres: Array, tree: Tree) -> None:
+        self.backend, self.radial, self.tree = backend, radial, tree
+        self.centres = self.sort(centres)
+        self._steps = backend.multipole_steps()
+        self._kernels: dict[int, FarKernel] = {}
+
+    def sort(self, rows: Array) -> Array:
+        """Put rows that belong to the centres in the tree's order."""
+        return self.backend.xp.take(rows, self.backend.asarray(self.tree.order), axis=0)
+
+    def field(self, weights: Array, allowed: Mapping[int, HostArray]) -> Field:
+        """Run both passes, so that each derivative in `allowed` has about those ``(m,)`` errors."""
+        sizes, far_fields = self._plan(self._phi_errors(weights, allowed))
+        compressed = self._upward(weights, sizes, far_fields)
+        return Field(weights, sizes, self._downward(compressed, sizes, far_fields))
+
+    def sums(self, field: Field, X: Array, placement: Placement, derivative: int) -> Array:
+        """The ``(r, m, n**derivative)`` sums at points that are sorted as they were placed."""
+        neighbours = Neighbours(placement.spans, placement.near)
+        total = near_sum(
+            self.backend, self.radial, self.centres, field.weights, X, neighbours, derivative
+        )
+        for size, own, (numbers, boxes) in zip(
+            field.sizes, field.polynomials, placement.leaves, strict=True
+        ):
+            if size and len(numbers):
+                total = self._steps.evaluate(own, size, numbers, boxes, X, derivative, total)
+        return total
+
+    def _upward(
+        self, weights: Array, sizes: list[int], far_fields: dict[int, FarField]
+    ) -> dict[int, Array]:
+        """The compressed moments of the sources, at each depth that has far pairs."""
+        steps, n = self._steps, self.tree.n
+        compressed, moments = {}, None
+        for depth, level in reversed(list(enumerate(self.tree.levels))):
+            if not sizes[depth]:
+                break
+            parts = []
+            if len(level.source_leaves.spans):
+                parts.append(
+                    steps.moments(self.centres, weights, level.source_leaves, sizes[depth])
+                )
+            if len(level.children):
+                upward = translations.to_parent(n, sizes[depth + 1], sizes[depth])
+                parts.append(steps.translate(moments, level.children, upward))
+            moments = self.backend.xp.concat(parts) if len(parts) > 1 else parts[0]
+            if depth in far_fields:
+                each = np.arange(len(level.source_spans))[:, None]
+                compressed[depth] = steps.translate(moments, each, far_fields[depth].compress)
+        return compressed
+
+    def _downward(
+        self, compressed: dict[int, Array], sizes: list[int], far_fields: dict[int, FarField]
+    ) -> list[Array]:
+        """The polynomials of the targets at each depth."""
+        steps, n = self._steps, self.tree.n
+        polynomials: list[Array] = []
+        for depth, level in enumerate(self.tree.levels):
+            own = None
+            if depth in far_fields:
+                far = far_fields[depth]
+                received = steps.translate(compressed.pop(depth), level.far, far.interact)
+                own = steps.translate(received, np.arange(len(level.far))[:, None], far.expand)
+            if depth and sizes[depth - 1]:
+                downward = translations.to_child(n, sizes[depth - 1], sizes[depth])
+                inherited = steps.translate(polynomials[-1], level.parents, downward)
+                own = inherited if own is None else own + inherited
+            polynomials.append(own)
+        return polynomials
+
+    def _phi_errors(self, weights: Array, allowed: Mapping[int, HostArray]) -> list[float]:
+        """The error that phi may have at each level, rounded down to a power of 2.
+
+        Errors of different centres add like noise, so a box's share goes with its weights' norm.
+        """
+        squares = self.backend.to_numpy(weights) ** 2
+        levels = self.tree.levels
+        errors = np.full(len(levels), np.inf)
+        for derivative, own in allowed.items():
+            running = np.zeros(len(squares) + 1)
+            np.cumsum(np.dot(squares, own**-2.0), out=running[1:])
+            for depth, level in enumerate(levels):
+                largest = np.diff(running[level.source_spans]).max()
+                load = _SPREAD[self.tree.n] * (_STEEPNESS / level.width) ** derivative
+                errors[depth] = min(errors[depth], 1 / (load * math.sqrt(largest) + 1e-300))
+        return [2.0 ** math.floor(math.log2(error)) for error in errors]
+
+    def _plan(self, errors: list[float]) -> tuple[list[int], dict[int, FarField]]:
+        """The size of the expansions at each depth, and the matrices where there are far pairs."""
+        depths = [depth for depth, level in enumerate(self.tree.levels) if level.interacts]
+        kernels = self._kernels
+        coarse = [d for d in depths if d not in kernels or kernels[d].error > errors[d]]
+        built = self.backend.map(lambda depth: self._far_kernel(depth, errors[depth]), coarse)
+        kernels.update(zip(coarse, built, strict=True))
+
+        sizes, by_degree = [], np.zeros(LARGEST_SIZE)
+        for depth, error in enumerate(errors):
+            # On a box of half the width, the field from above has faster falling coefficients.
+            by_degree = by_degree * 0.58 ** np.arange(LARGEST_SIZE)
+            if depth in depths:
+                by_degree = np.maximum(by_degree, kernels[depth].by_degree)
+            sizes.append(size_for(by_degree, error / 2) if depths and depth >= depths[0] else 0)
+        return sizes, {
+            depth: kernels[depth].within(errors[depth], sizes[depth]) for depth in depths
+        }
+
+    def _far_kernel(self, depth: int, error: float) -> FarKernel:
+        """Errors come in steps, so that a kernel serves further weights, and further trees."""
+        radial, n = self.radial, self.tree.n
+        number = partial(_number, self.backend)
+        cutoff = None if radial.cutoff is None else number(radial.cutoff)
+        phi = _Phi(radial.order, radial.derivative, radial.degree, number(radial.shift), cutoff)
+        stepped = 4.0 ** math.floor(math.log2(error) / 2)
+        build = _kept_kernel if n < 3 else _new_kernel
+        return build(self.backend, phi, n, self.tree.levels[depth].width, stepped)
+
+
+@dataclass(frozen=True)
+class _Phi:
+    """A `Radial` without a stack, by value."""
+
+    order: float
+    derivative: int
+    degree: int
+    shift: float
+    cutoff: float | None
+
+
+def _number(backend: Summing, value: Array | float) -> float:
+    return float(value if isinstance(value, int | float) else backend.to_numpy(value).item())
+
+
+def _new_kernel(backend: Summing, phi: _Phi, n: int, width: float, error: float) -> FarKernel:
+    radial = Radial(phi.order, phi.derivative, degree=phi.degree, shift=phi.shift)
+    if phi.cutoff is not None:
+        radial = replace(radial, cutoff=backend.asarray(np.full((1, 1), phi.cutoff)))
+
+    def values(squared: HostArray) -> HostArray:
+        found = backend.radial(radial, backend.asarray(squared.reshape(1, -1)))
+        return np.require(backend.to_numpy(found), requirements="W").reshape(squared.shape)
+
+    return FarKernel(values, n, width, error)
+
+
+_kept_kernel = lru_cache(64)(_new_kernel)
+"""In up to two inputs a kernel takes under 2 MB."""
