@@ -59,10 +59,12 @@ def read_cells(column: Any, title: str) -> Cells:
 
     series = nw.from_native(column, series_only=True, pass_through=True)
     if not isinstance(series, nw.Series):  # such as an index, or an extension array of pandas
+        if getattr(column.dtype, "name", None) == "category":
+            return _factorised(column.tolist(), title)._replace(kind="category")
         return _from_objects(column.tolist(), title)
     dtype = series.dtype
     if dtype in (nw.Categorical, nw.Enum):
-        return _from_objects(series.to_list(), title)._replace(kind="category")
+        return _factorised(series.to_list(), title)._replace(kind="category")
     if isinstance(dtype, nw.Datetime) and dtype.time_zone:
         universal = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return _from_numpy(universal.to_numpy(), title)._replace(zone=dtype.time_zone)
@@ -104,6 +106,10 @@ def _from_objects(cells: list[Any], title: str) -> Cells:
         numbers = np.array(cells)
         if numbers.dtype != object:
             return Cells("number", numbers)
+    return _factorised(cells, title)
+
+
+def _factorised(cells: list[Any], title: str) -> Cells:
     try:
         places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
     except TypeError:

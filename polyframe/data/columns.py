@@ -1,9 +1,8 @@
 """What a fit learns about one column, and how that reads the column's cells from then on."""
 
-import datetime as dt
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +12,7 @@ import numpy as np
 
 from polyframe.backend.arrays import HostArray
 from polyframe.data.cells import KINDS, Cells, as_level, is_missing, read_cell
+from polyframe.data.text import PARSERS, parsed
 from polyframe.errors import InputError
 from polyframe.storage import Flag, Many, Maybe, Name, Number, Text, require, stored
 
@@ -26,13 +26,6 @@ _PLURALS = {
     "time": "times of day",
     "duration": "durations",
 }
-_PARSERS: dict[str, Callable[[str], Any]] = {
-    "number": float,
-    "boolean": lambda text: float({"true": "1", "false": "0"}.get(text.lower(), text)),
-    "datetime": dt.datetime.fromisoformat,
-    "time": dt.time.fromisoformat,
-}
-"""How text in a query, such as a row of JSON, is read for each kind of column."""
 
 
 @stored(
@@ -111,9 +104,9 @@ class Column:
             return math.nan
         if self.kind == "category":
             return self._code(as_level(cell), title)
-        if isinstance(cell, str) and self.kind in _PARSERS:
+        if isinstance(cell, str) and self.kind in PARSERS:
             with suppress(ValueError):
-                cell = _PARSERS[self.kind](cell)
+                cell = PARSERS[self.kind](cell)
         kind, number, zone = read_cell(cell, title)
         if not self._takes(kind, zone):
             raise self._mismatch(title, kind, zone, cell)
@@ -183,8 +176,10 @@ def _value(level: Any) -> float | None:
 
 def _common_kind(labels: list[Any], title: str) -> tuple[str, str | None]:
     """The kind and time zone of Python objects, which must agree."""
-    if all(type(label) is str for label in labels):
-        return "category", None
+    if all(isinstance(label, str) for label in labels):
+        labels = parsed(labels, title) or []
+        if not labels:
+            return "category", None
     examples: dict[tuple[str, bool], Any] = {}
     zones = set()
     for label in labels:

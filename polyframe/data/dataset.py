@@ -11,13 +11,19 @@ from polyframe.backend.arrays import HostArray
 from polyframe.backend.base import Backend
 from polyframe.backend.choice import choose, host
 from polyframe.data import frames, labelled
-from polyframe.data.cells import read_cell
-from polyframe.data.columns import NUMBER, Column
 from polyframe.data.frames import Names, Table
 from polyframe.data.inputs import as_query, check_size
+from polyframe.data.learning import declared, learn_columns, with_gaps
 from polyframe.data.schema import Schema
-from polyframe.data.spread import is_constant
-from polyframe.data.targets import output_names, read_groups, read_labels, read_values
+from polyframe.data.spread import without_rounding
+from polyframe.data.targets import (
+    class_numbers,
+    group_numbers,
+    output_names,
+    read_groups,
+    read_labels,
+    read_values,
+)
 from polyframe.errors import InputError
 
 _CELLS = 2**20
@@ -146,28 +152,28 @@ def read_dataset(
 
     learned = schema is None
     if isinstance(table, Table):
-        numbers, columns = _learned(table, x_name, kept)
+        numbers, columns = learn_columns(table, x_name, kept)
     else:
         numbers, columns = table, {}
-    schema = schema or _schema(frames.column_names(X), numbers.shape[1], columns, lonlat, periods)
+    schema = schema or declared(frames.column_names(X), numbers.shape[1], columns, lonlat, periods)
     allowed = missing_inputs and (learned or np.array([c.missing for c in schema.columns]))
     gaps = _survey(numbers, x_name, schema.names, kept, allowed, first_row)
     if learned:
-        schema = _with_gaps(replace(schema, output_names=outputs), gaps)
+        schema = with_gaps(replace(schema, output_names=outputs), gaps)
     if schema.lonlat:
         schema.check_latitudes(numbers[counted], host(), x_name)
 
     single = _is_single(numbers) and (labels or _is_single(values))
     rounding = float(np.finfo(np.float32 if _is_single(numbers) else np.float64).eps)
     if labels:
-        values, classes = _class_numbers(values[:, 0], unlabelled, kept, classes, y_name)
+        values, classes = class_numbers(values[:, 0], unlabelled, kept, classes, y_name)
     elif Y is not None:
         _survey(values, y_name, None if flat else outputs, kept, by_cell, first_row)
     if groups is not None:
-        groups = _group_numbers(_by_row(read_groups(groups), shape, "groups"), counted)
+        groups = group_numbers(_by_row(read_groups(groups), shape, "groups"), counted)
     if not in_place:
         numbers = np.ascontiguousarray(numbers[counted], float)
-        numbers = _without_rounding(numbers) if learned else numbers
+        numbers = without_rounding(numbers) if learned else numbers
         values = np.ascontiguousarray(values[counted], np.int64 if labels else float)
         weights = np.ascontiguousarray(weights[counted])
         groups = None if groups is None else groups[counted]
@@ -191,7 +197,9 @@ def _paired(
     X: Any, schema: Schema | None, Y: Any, weights: Any, groups: Any, outputs: Names | None
 ) -> tuple[Names | None, list[Any]]:
     """Pair xarray's objects by their dimensions and labels. Y's name is that of its one output."""
-    rows = labelled.broadcast(labelled.columns(X, "X", schema and schema.names)[1], "X")[0]
+    rows = labelled.broadcast(
+        X, labelled.columns(X, "X", schema.names if schema else None)[1], "X"
+    )[0]
     if labelled.is_xarray(Y) and not isinstance(Y, Mapping):
         extra = [dim for dim in Y.dims if dim not in rows.dims]
         names = (Y.name,) if not extra and Y.name is not None else None
@@ -253,7 +261,7 @@ def _read_weights(
     if weights.shape not in ((), (rows,), (rows, 1), (rows, outputs)):
         each = f", or {(rows, outputs)} for each cell" if outputs > 1 else ""
         raise InputError(f"`weights` has shape {weights.shape}; pass one number, or {rows}{each}")
-    weights = weights.astype(float).reshape(-1, 1 if weights.ndim < 2 else weights.shape[1])
+    weights = weights.astype(float).reshape(-1, math.prod(weights.shape[1:]))
     if not np.isfinite(weights).all():
         raise _bad_cell(weights, ~np.isfinite(weights), "weights", None, np.arange(rows))
     if (weights < 0).any():
@@ -272,71 +280,6 @@ def _observed(
         column = frames.title("Y", names, int(seen.argmin()))
         raise InputError(f"{column} has no observation with a weight above 0; drop that output")
     return np.where(weights > 0, values, np.nan), weights
-
-
-def _learned(
-    table: Table, name: str, kept: HostArray | None
-) -> tuple[HostArray, dict[int, Column]]:
-    """The numbers of all rows, and the columns that the `kept` ones show."""
-    numbers, columns = [], {}
-    for j, cells in enumerate(table.cells(name)):
-        title = frames.title(name, table.names, j)
-        cells = cells if kept is None else cells.take(kept)
-        columns[j] = Column.of(cells, title)
-        numbers.append(columns[j].numbers(cells, title))
-    counted = frames.stacked(numbers, (len(numbers[0]),))
-    if kept is None:
-        return counted, columns
-    whole = np.zeros((math.prod(table.shape), len(numbers)), counted.dtype)
-    whole[kept] = counted
-    return whole, columns
-
-
-def _schema(
-    names: Names | None, inputs: int, columns: dict[int, Column], lonlat: Any, periods: Any
-) -> Schema:
-    if periods is not None and not isinstance(periods, Mapping):
-        raise InputError(f"`periods` is {periods!r}; pass a dictionary, such as {{'hour': 24}}")
-    for key, period in (periods or {}).items():
-        j = _position(key, names, inputs, "periods")
-        column = columns.get(j, NUMBER)
-        columns[j] = replace(column, period=_period(period, column, frames.title("X", names, j)))
-    if lonlat is not None:
-        if isinstance(lonlat, str) or not hasattr(lonlat, "__len__") or len(lonlat) != 2:
-            raise InputError(f"`lonlat` is {lonlat!r}; pass two columns, such as ('lon', 'lat')")
-        lonlat = tuple(_position(key, names, inputs, "lonlat") for key in lonlat)
-        if lonlat[0] == lonlat[1] or any(columns.get(j, NUMBER) != NUMBER for j in lonlat):
-            raise InputError("`lonlat` must name two different columns of numbers, with no period")
-    special = tuple((j, columns[j]) for j in sorted(columns) if columns[j] != NUMBER)
-    return Schema(inputs, names, special, lonlat)
-
-
-def _position(key: Any, names: Names | None, inputs: int, argument: str) -> int:
-    """A column by its name, or else by its position."""
-    if names and key in names:
-        return frames.positions(names, (key,), "X")[0]
-    if isinstance(key, int | np.integer) and -inputs <= key < inputs:
-        return int(key) % inputs
-    choices = f"one of {list(names[:20])}, or " if names else ""
-    raise InputError(f"`{argument}` names {key!r}; pass {choices}a position below {inputs}")
-
-
-def _period(period: Any, column: Column, title: str) -> float:
-    if column.kind in ("category", "boolean"):
-        raise InputError(f"{title} is a {column.kind}, so it can have no period")
-    kind, length, _ = read_cell(period, "`periods`")
-    kinds = ("number",) if column.kind == "number" else ("duration", "number")
-    if kind not in kinds or not 0 < length < math.inf:
-        needed = "number" if column.kind == "number" else "timedelta, or number of seconds"
-        raise InputError(f"the period of {title} is {period!r}; it must be a positive {needed}")
-    return length
-
-
-def _with_gaps(schema: Schema, gaps: HostArray) -> Schema:
-    special = dict(schema.special)
-    for j in np.flatnonzero(gaps).tolist():
-        special[j] = replace(special.get(j, NUMBER), missing=True)
-    return replace(schema, special=tuple(sorted(special.items())))
 
 
 def _parts(array: HostArray, kept: HostArray | None) -> Iterator[tuple[HostArray, Any]]:
@@ -382,48 +325,6 @@ def _bad_cell(
         f"{f', and more in the columns {others[:20]}' if others else ''}; "
         "drop or fill cells that are missing or infinite"
     )
-
-
-def _class_numbers(
-    labels: HostArray, missing: HostArray, kept: HostArray | None, classes: Any, name: str
-) -> tuple[HostArray, HostArray]:
-    rows = np.arange(len(labels)) if kept is None else kept
-    if missing[rows].any():
-        row = rows[missing[rows].argmax()]
-        raise InputError(f"`{name}` has no label in row {row}; drop that row")
-    found, places = np.unique(labels[rows], return_inverse=True)
-    if classes is not None:
-        known = {label: place for place, label in enumerate(classes.tolist())}
-        if unknown := [label for label in found.tolist() if label not in known]:
-            raise InputError(f"`{name}` has labels that `Y` lacks: {unknown[:5]}")
-        places = np.array([known[label] for label in found.tolist()], np.int64)[places]
-    numbers = np.zeros((len(labels), 1), np.int64)
-    numbers[rows, 0] = places
-    return numbers, found if classes is None else classes
-
-
-def _group_numbers(codes: HostArray, counted: Any) -> HostArray:
-    rows = np.arange(len(codes))[counted]
-    if (missing := np.isnan(codes[rows])).any():
-        raise InputError(f"`groups` has no group in row {rows[missing.argmax()]}; give it one")
-    numbers = np.zeros(len(codes), np.int64)
-    numbers[rows] = np.unique(codes[rows], return_inverse=True)[1]
-    return numbers
-
-
-def _without_rounding(X: HostArray) -> HostArray:
-    """Make exactly constant each column that is constant but for rounding."""
-    some = X[:: -(-len(X) // 64)]
-    size = np.fmax.reduce(np.abs(some), axis=0)
-    varied = np.fmax.reduce(some, axis=0) - np.fmin.reduce(some, axis=0) > 1e-6 * (size + 1e-6)
-    doubtful = np.flatnonzero(~varied)
-    constant = doubtful[is_constant(X[:, doubtful])] if len(doubtful) else doubtful
-    value = np.fmax.reduce(X[:, constant], axis=0)
-    if not np.any(X[:, constant] < value):
-        return X
-    X = X.copy()
-    X[:, constant] = np.where(np.isnan(X[:, constant]), np.nan, value)
-    return X
 
 
 def _is_single(array: HostArray) -> bool:

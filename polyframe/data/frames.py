@@ -16,6 +16,9 @@ from polyframe.errors import InputError
 
 Names: TypeAlias = tuple[Hashable, ...]
 
+FEW_ROWS = 16
+"""So many are read faster cell by cell than column by column."""
+
 
 class Table(NamedTuple):
     """Flat `columns` of equal length, each in its own library. They had this `shape` together."""
@@ -64,7 +67,7 @@ def column_names(data: Any) -> Names | None:
     if labelled.is_labelled(data):
         return labelled.column_names(data)
     if is_frame(data):
-        return tuple(data.columns if is_lazy(data) else _narwhals(data).collect_schema().names())
+        return tuple(data.columns if is_lazy(data) else _names(_narwhals(data)))
     if isinstance(data, list | tuple) and not isinstance(data, Table):
         return tuple(data[0]) if data and isinstance(data[0], Mapping) else None
     return tuple(data) if isinstance(data, Mapping) else None
@@ -103,6 +106,27 @@ def record_cells(record: Any, names: Names, name: str) -> list[Any]:
     return [cells[j] for j in positions(given, names, name)]
 
 
+def few_rows(frame: Any, names: Names, name: str, mixed: bool) -> list[Any] | HostArray | None:
+    """The named cells of a small DataFrame: as lists, or as an array of numbers if not `mixed`."""
+    if not hasattr(type(frame), "__len__") or is_lazy(frame) or len(frame) > FEW_ROWS:
+        return None
+    if not is_pandas(frame):
+        if not mixed:
+            return None
+        frame = _narwhals(frame)
+        chosen, rows = positions(tuple(frame.columns), names, name), frame.rows()
+        return [[row[j] for j in chosen] for row in rows]
+    chosen = positions(tuple(frame.columns.tolist()), names, name)
+    if mixed and len(frame) == 1 and (row := frame.iloc[0]).dtype == object:  # 4 times as fast
+        cells = row.to_numpy()[None]
+    else:
+        cells = frame.to_numpy(object if mixed else None)
+    cells = cells if isinstance(chosen, range) else cells[:, chosen]
+    return (
+        cells.tolist() if cells.dtype == object else cells if cells.dtype.kind in "biuf" else None
+    )
+
+
 def take_apart(data: Any, name: str, names: Names | None = None) -> Table | HostArray:
     """A container on the host as a NumPy array of real numbers if it is one, and else as columns.
 
@@ -114,12 +138,12 @@ def take_apart(data: Any, name: str, names: Names | None = None) -> Table | Host
         return data
     if labelled.is_labelled(data):
         names, arrays = labelled.columns(data, name, names)
-        return _from_arrays(names, labelled.broadcast(arrays, name), name)
+        return from_arrays(names, labelled.broadcast(data, arrays, name), name)
     if is_frame(data):
         return _from_frame(data, name, names)
     if is_record(data, names):
         names = names or tuple(data)
-        return _from_arrays(names, record_cells(data, names, name), name)
+        return from_arrays(names, record_cells(data, names, name), name)
     if isinstance(data, list | tuple) and data and is_record(data[0], names):
         return _from_records(data, name, names or tuple(data[0]))
     if _is_series(data):
@@ -127,7 +151,7 @@ def take_apart(data: Any, name: str, names: Names | None = None) -> Table | Host
     array = _as_array(data, name)
     if fields := array.dtype.names:
         chosen = [array[fields[j]] for j in positions(fields, names or fields, name)]
-        return _from_arrays(names or fields, chosen, name)
+        return from_arrays(names or fields, chosen, name)
     if array.dtype.kind in "biuf":
         return np.ma.filled(array * 1.0, np.nan) if np.ma.is_masked(array) else np.asarray(array)
     if array.dtype.kind == "c":
@@ -158,6 +182,8 @@ def is_column(data: Any, table: Table) -> bool:
 def _axes(data: Any) -> int:
     if _is_series(data):
         return 1
+    if isinstance(data, Table) or labelled.is_labelled(data):
+        return int(getattr(data, "ndim", 2))
     return int(np.array(data, object).ndim if isinstance(data, list | tuple) else np.ndim(data))
 
 
@@ -176,16 +202,26 @@ def _narwhals(frame: Any) -> Any:
     return nw.from_arrow(frame, backend="pyarrow") if wrapped is frame else wrapped
 
 
+def _names(wrapped: Any) -> list[str]:
+    lazy = hasattr(wrapped, "collect")
+    return list(wrapped.collect_schema() if lazy else wrapped.columns)
+
+
 def _from_frame(frame: Any, name: str, names: Names | None) -> Table | HostArray:
-    given = column_names(frame) or ()
-    chosen = positions(given, names or given, name)
     if is_pandas(frame):  # whose names, unlike narwhals', may repeat and need not be strings
+        given = tuple(frame.columns.tolist())
+        chosen = positions(given, names or given, name)
         frame = frame if isinstance(chosen, range) else frame.iloc[:, chosen]
         if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in frame.dtypes):
             return np.asarray(frame.to_numpy())
         return Table(names or given, [column for _, column in frame.items()], (len(frame),))
     frame = _narwhals(frame)
-    frame = frame.select(names or given).collect() if hasattr(frame, "collect") else frame
+    given = tuple(_names(frame))
+    if not isinstance(positions(given, names or given, name), range):
+        frame = frame.select(list(names or given))
+    frame = frame.collect() if hasattr(frame, "collect") else frame
+    if given and all(dtype.is_float() for dtype in frame.schema.values()):
+        return np.asarray(frame.to_numpy())
     columns = [frame.get_column(label).to_native() for label in names or given]
     return Table(names or given, columns, (len(frame),))
 
@@ -197,7 +233,7 @@ def _from_records(records: Sequence[Any], name: str, names: Names) -> Table:
     return Table(names, [list(column) for column in zip(*rows, strict=True)], (len(rows),))
 
 
-def _from_arrays(names: Names | None, arrays: Sequence[Any], name: str) -> Table:
+def from_arrays(names: Names | None, arrays: Sequence[Any], name: str) -> Table:
     """Columns of any shapes that broadcast, such as the axes of a grid."""
     same_order(**{f"{name}[{(names or range(len(arrays)))[j]!r}]": a for j, a in enumerate(arrays)})
     arrays = [array.compute() if is_lazy(array) else array for array in arrays]
@@ -213,8 +249,9 @@ def _from_arrays(names: Names | None, arrays: Sequence[Any], name: str) -> Table
     for array, own in zip(arrays, shapes, strict=True):
         if own != shape:
             array = _as_array(array, name)
-            places = np.arange(array.size).reshape(own)
-            array = array.reshape(-1)[np.broadcast_to(places, shape)]
+            mask = np.broadcast_to(np.ma.getmask(array), shape)
+            array = np.broadcast_to(array, shape)
+            array = np.ma.array(array, mask=mask) if mask.any() else array
         columns.append(array if _is_series(array) else array.reshape(-1))
     return Table(names, columns, shape)
 

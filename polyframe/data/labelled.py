@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from polyframe.errors import InputError
 
 
@@ -50,17 +52,37 @@ def columns(
     return names, [data[label] for label in names]
 
 
-def broadcast(arrays: Sequence[Any], name: str) -> list[Any]:
-    """DataArrays, or single values, on the same dimensions in the same order."""
+def as_arrays(columns: Sequence[Any], name: str) -> list[Any]:
+    """Check that columns are DataArrays with the same coordinates, or single values."""
     import xarray as xr
 
-    if any(not is_xarray(array) and getattr(array, "ndim", 0) for array in arrays):
+    if any(not is_xarray(column) and np.ndim(column) for column in columns):
         raise InputError(f"`{name}` mixes DataArrays with arrays whose axes have no names")
-    arrays = [array if is_xarray(array) else xr.DataArray(array) for array in arrays]
+    arrays = [column if is_xarray(column) else xr.DataArray(column) for column in columns]
     try:
-        return list(xr.broadcast(*xr.align(*arrays, join="exact", copy=False)))
+        return list(xr.align(*arrays, join="exact", copy=False))
     except ValueError as error:
         raise InputError(f"the columns of `{name}` have unlike coordinates: {error}") from None
+
+
+def dimensions(data: Any, arrays: Sequence[Any]) -> list[Hashable]:
+    """Those of the columns, in the order that the data, or else the largest column, has them."""
+    models = [*getattr(data, "data_vars", {}).values(), *arrays]
+    models = [data] if hasattr(type(data), "variable") else models
+    used = dict.fromkeys(dim for array in arrays for dim in array.dims)
+    whole = next((model.dims for model in models if set(used) <= set(model.dims)), None)
+    given = [data] if is_xarray(data) else data.values() if isinstance(data, dict) else data
+    order = whole or dict.fromkeys(dim for part in given for dim in getattr(part, "dims", ()))
+    return [dim for dim in order if dim in used]
+
+
+def broadcast(data: Any, columns: Sequence[Any], name: str) -> list[Any]:
+    """The columns of the data, all on the same dimensions."""
+    import xarray as xr
+
+    arrays = as_arrays(columns, name)
+    dims = dimensions(data, arrays)
+    return [array.transpose(*dims) for array in xr.broadcast(*arrays)]
 
 
 def paired(data: Any, name: str, rows: Any) -> Any:

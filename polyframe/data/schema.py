@@ -18,9 +18,6 @@ from polyframe.data.inputs import as_query, read
 from polyframe.errors import InputError
 from polyframe.storage import Many, Maybe, Name, Nested, Row, Whole, require, stored
 
-_FEW_ROWS = 8
-"""So many rows of a DataFrame are read faster cell by cell than column by column."""
-_SINGLE_VALUES = (float, int, str, type(None))
 _NORTH_POLE = 90.00001
 """With room for rounding in float32."""
 
@@ -89,7 +86,9 @@ class Schema:
         `Column` says what the numbers mean. An array of numbers is read by position: its times
         are seconds, and its categories are labels, not codes.
         """
-        if (type(X) is np.ndarray and X.dtype.kind == "f") or owner(X) is not host():
+        if type(X) is np.ndarray and X.dtype.kind == "f" and not self.special:
+            array, source = read(X, name)
+        elif owner(X) is not host():
             array, source = self._from_array(X, name)
         elif (rows := self._few_rows(X, name)) is not None:
             array, source = rows, host()
@@ -127,7 +126,7 @@ class Schema:
         return xp.where(chosen, xp.astype(source.asarray(coded), array.dtype), array), source
 
     def _few_rows(self, X: Any, name: str) -> HostArray | None:
-        """Read a record of single values, or a small pandas DataFrame, cell by cell."""
+        """Read a few records of single values, or a small DataFrame, cell by cell."""
         names = self.names
         if names is None:
             if isinstance(X, Mapping):
@@ -136,19 +135,17 @@ class Schema:
                     "columns in their order, as an array or a tuple of DataArrays"
                 )
             return None
-        if frames.is_record(X, names):
-            rows = [frames.record_cells(X, names, name)]
-            if not all(isinstance(c, _SINGLE_VALUES) or _is_single_value(c) for c in rows[0]):
-                return None
-        elif frames.is_pandas(X) and X.ndim == 2 and len(X) <= _FEW_ROWS:
-            chosen = frames.positions(tuple(X.columns.tolist()), names, name)
-            cells = X.to_numpy(object if self.special else None)
-            cells = cells if isinstance(chosen, range) else cells[:, chosen]
-            if cells.dtype != object:
-                return read(cells, name)[0] if cells.dtype.kind in "biuf" else None
-            rows = cells.tolist()
+        if frames.is_frame(X):
+            rows = frames.few_rows(X, names, name, mixed=bool(self.special))
+            if not isinstance(rows, list):
+                return None if rows is None else read(rows, name)[0]
         else:
-            return None
+            records = X if type(X) is list and 0 < len(X) <= frames.FEW_ROWS else [X]
+            if not all(frames.is_record(record, names) for record in records):
+                return None
+            rows = [frames.record_cells(record, names, name) for record in records]
+            if any(map(_holds_many, {type(cell) for row in rows for cell in row})):
+                return None
         titles = self._titles if name == "X" else [name] * self.inputs
         numbers = [list(map(Column.number, self.columns, row, titles)) for row in rows]
         return np.array(numbers, float).reshape(len(rows), self.inputs)
@@ -189,5 +186,5 @@ class Schema:
         return frames.stacked(numbers, table.shape or (1,))
 
 
-def _is_single_value(cell: Any) -> bool:
-    return not hasattr(type(cell), "__len__") or isinstance(cell, bytes)
+def _holds_many(kind: type) -> bool:
+    return hasattr(kind, "__len__") and not issubclass(kind, str | bytes)

@@ -64,3 +64,18 @@ def _is_rounding(cells: HostArray, size: float) -> bool:
     with np.errstate(over="ignore"):
         double = cells[cells != cells.astype(np.float32)]
     return not double.size or bool(np.ptp(double) <= _ROUNDING_64 * size)
+
+
+def without_rounding(X: HostArray) -> HostArray:
+    """Make exactly constant each column that is constant but for rounding."""
+    some = X[:: -(-len(X) // 64)]
+    size = np.fmax.reduce(np.abs(some), axis=0)
+    varied = np.fmax.reduce(some, axis=0) - np.fmin.reduce(some, axis=0) > 1e-6 * (size + 1e-6)
+    doubtful = np.flatnonzero(~varied)
+    constant = doubtful[is_constant(X[:, doubtful])] if len(doubtful) else doubtful
+    value = np.fmax.reduce(X[:, constant], axis=0)
+    if not np.any(X[:, constant] < value):
+        return X
+    X = X.copy()
+    X[:, constant] = np.where(np.isnan(X[:, constant]), np.nan, value)
+    return X

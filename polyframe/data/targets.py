@@ -82,3 +82,32 @@ def read_groups(data: Any) -> HostArray:
         codes = np.unique(codes, return_inverse=True)[1] * len(distinct) + places + 0 * codes
         codes[np.isnan(values)] = np.nan
     return codes.reshape(table.shape)
+
+
+def class_numbers(
+    labels: HostArray, missing: HostArray, kept: HostArray | None, classes: Any, name: str
+) -> tuple[HostArray, HostArray]:
+    """``(rows, 1)`` places among the `classes`, which by default are the sorted labels."""
+    rows = np.arange(len(labels)) if kept is None else kept
+    if missing[rows].any():
+        row = rows[missing[rows].argmax()]
+        raise InputError(f"`{name}` has no label in row {row}; drop that row")
+    found, places = np.unique(labels[rows], return_inverse=True)
+    if classes is not None:
+        known = {label: place for place, label in enumerate(classes.tolist())}
+        if unknown := [label for label in found.tolist() if label not in known]:
+            raise InputError(f"`{name}` has labels that `Y` lacks: {unknown[:5]}")
+        places = np.array([known[label] for label in found.tolist()], np.int64)[places]
+    numbers = np.zeros((len(labels), 1), np.int64)
+    numbers[rows, 0] = places
+    return numbers, found if classes is None else classes
+
+
+def group_numbers(codes: HostArray, counted: Any) -> HostArray:
+    """Number from 0 the groups of the rows that are `counted`."""
+    rows = np.arange(len(codes))[counted]
+    if (missing := np.isnan(codes[rows])).any():
+        raise InputError(f"`groups` has no group in row {rows[missing.argmax()]}; give it one")
+    numbers = np.zeros(len(codes), np.int64)
+    numbers[rows] = np.unique(codes[rows], return_inverse=True)[1]
+    return numbers

@@ -83,7 +83,7 @@ class Model(Function):
 
     def std(self, X: Any) -> Array:
         """The function's standard deviation, without the noise, in the shape of its output."""
-        return answer(self, Question(type(self).block_std, self.output_shape), X)
+        return answer(self, Question(type(self).block_std, self.output_shape, axes=("output",)), X)
 
     def interval(self, X: Any, coverage: float = 0.95) -> tuple[Array, Array]:
         """The bounds, low and high, that hold a new measurement with this probability.
@@ -102,7 +102,7 @@ class Model(Function):
         if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
             raise InputError(f"`coverage` is {coverage!r}; it must be between 0 and 1")
         compute = partial(type(self).block_interval, coverage=float(coverage))
-        bounds = answer(self, Question(compute, (2, self._outputs)), X)
+        bounds = answer(self, Question(compute, (2, self._outputs), axes=("output",)), X)
         outputs = 0 if self._flat else slice(None)
         return bounds[..., 0, outputs], bounds[..., 1, outputs]
 

@@ -118,17 +118,20 @@ class Function(Operator):
 
     def __call__(self, X: Any) -> Array:
         """Evaluate at ``(..., r, n)`` points, giving ``(..., r, m)``."""
-        return answer(self, Question(type(self).block_values, self.output_shape), X)
+        question = Question(type(self).block_values, self.output_shape, axes=("output",))
+        return answer(self, question, X)
 
     def vjp(self, X: Any, G: Any) -> Array:
         """The ``(..., r, n)`` gradient of ``sum(G * self(X))``, for G shaped like the output."""
-        question = Question(type(self).block_vjp, (self.inputs,), cotangent=self.output_shape)
+        question = Question(
+            type(self).block_vjp, (self.inputs,), cotangent=self.output_shape, axes=("input",)
+        )
         return answer(self, question, X, G)
 
     def jacobian(self, X: Any) -> Array:
         """The ``(..., r, m, n)`` derivatives of each output by each input."""
         shape = (*self.output_shape, self.inputs)
-        return answer(self, Question(type(self).block_jacobian, shape), X)
+        return answer(self, Question(type(self).block_jacobian, shape, axes=("output", "input")), X)
 
     @cached_property
     def block_width(self) -> int:
@@ -167,11 +170,12 @@ class RandomFunction(Function):
     def hessian(self, X: Any) -> Array:
         """The ``(..., r, m, n, n)`` second derivatives; NaN at a centre, for orders 1 and 2."""
         shape = (*self.output_shape, self.inputs, self.inputs)
-        return answer(self, Question(type(self).block_hessian, shape), X)
+        question = Question(type(self).block_hessian, shape, axes=("output", "input", "input"))
+        return answer(self, question, X)
 
     def std(self, X: Any) -> Array:
         """The function's standard deviation, without the noise, in the shape of its output."""
-        return answer(self, Question(type(self).block_std, self.output_shape), X)
+        return answer(self, Question(type(self).block_std, self.output_shape, axes=("output",)), X)
 
     @abstractmethod
     def block_hessian(self, X: Array) -> Array:

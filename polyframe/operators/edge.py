@@ -9,14 +9,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Protocol, Self
 
+import numpy as np
+
 from polyframe.backend.arrays import Array, by_rows
 from polyframe.backend.base import Backend
 from polyframe.backend.choice import move
 from polyframe.backend.memory import require_memory
 from polyframe.data import Schema
+from polyframe.data.frames import is_lazy
 from polyframe.data.inputs import as_query, common_stack, read
+from polyframe.data.labelled import is_labelled
 from polyframe.errors import InputError
-from polyframe.operators.lazy import is_lazy, lazily
+from polyframe.operators.labelled import with_labels
+from polyframe.operators.lazy import lazily
 
 
 class Answering(Protocol):
@@ -49,12 +54,15 @@ class Question(NamedTuple):
         The shape of each row of G, if `compute` also takes that, as a matrix.
     tracking
         What becomes of a query that requires grad: `detach` or `refuse`. None keeps its graph.
+    axes
+        What xarray calls the last axes of the `shape`. "input" and "output" get their labels.
     """
 
     compute: Callable[..., Array]
     shape: tuple[int, ...]
     cotangent: tuple[int, ...] | None = None
     tracking: Callable[[Array, Backend], Array] | None = None
+    axes: tuple[str, ...] = ()
 
 
 def detach(X: Array, source: Backend) -> Array:
@@ -71,9 +79,21 @@ def refuse(X: Array, source: Backend) -> Array:
 
 def answer(operator: Answering, question: Question, query: Any, G: Any = None) -> Array:
     """The ``(..., r, *shape)`` answer to a query in any container."""
-    if is_lazy(query):
+    if type(query) is not np.ndarray:
         each = partial(answer, operator, question)
-        return lazily(each, operator.schema, query, G, question.cotangent)
+        if is_lazy(query):
+            return lazily(each, operator.schema, query, G, question.cotangent)
+        if is_labelled(query):
+            return with_labels(
+                each,
+                operator.schema,
+                query,
+                G,
+                stack=operator.stack,
+                shape=question.shape,
+                axes=question.axes,
+                cotangent=question.cotangent,
+            )
     backend = operator.backend
     X, source = operator.schema.read(query)
     X = as_query(X, operator.schema.inputs, source.xp)
