@@ -6,7 +6,7 @@ import pytest
 
 import polyframe as pf
 from polyframe.backend.choice import host
-from polyframe.backend.multipole import FastExpansion, KernelProduct, passes, product
+from polyframe.backend.multipole import FastExpansion, KernelProduct, costs, passes
 from polyframe.backend.radial import Radial
 
 KERNELS = {
@@ -54,7 +54,7 @@ def relative_error(found, exact):
 @pytest.fixture
 def always_fast(monkeypatch):
     """Small sums take the fast method too, and a failed check is not covered by the direct sum."""
-    monkeypatch.setattr(product, "beats_direct", lambda *_: True)
+    monkeypatch.setattr(costs.Work, "beats_direct", lambda *_: True)
     monkeypatch.delattr(KernelProduct, "_direct")
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from polyframe.backend.arrays import HostArray, check_layout
 from polyframe.backend.multipole.chebyshev import term_count, term_numbers
-from polyframe.backend.multipole.steps import Neighbours, Steps
+from polyframe.backend.multipole.steps import Steps
 from polyframe.backend.multipole.translations import PANEL, Translation, padded
-from polyframe.backend.multipole.tree import MAX_INPUTS, Boxes
+from polyframe.backend.multipole.tree import MAX_INPUTS, Boxes, Neighbours
 from polyframe.backend.radial import Radial
 from polyframe_numpy.jit.radial import phi_numbers
 from polyframe_numpy.kernels import multipole as kernels
@@ -18,7 +18,10 @@ _DOUBLE = np.dtype(np.float64)
 class FusedSteps(Steps):
     """See `Steps`."""
 
-    pair_cost = 8.0
+    def pair_cost(self, radial: Radial) -> float:
+        if radial.cutoff is not None:
+            return super().pair_cost(radial)
+        return 16.0 if radial.form.fixed is None else 9.0 if radial.form.needs_log else 7.0
 
     def moments(self, centres: HostArray, weights: HostArray, boxes: Boxes, size: int) -> HostArray:
         (k, n), m = centres.shape, weights.shape[1]
@@ -36,12 +39,13 @@ class FusedSteps(Steps):
         result = np.zeros((count, m, after))
         rows = count * m
         step = min(kernels.ROWS, max(-(-rows // 4), 16))
-        sizes = [step, rows, m, columns, before, after, *translation.panels.shape[1:3]]
+        sizes = [step, rows, m, columns, before, after, translation.starts.shape[1]]
         arrays = [
             expansions,
             table,
             np.argsort(translation.which, kind="stable"),
-            translation.panels,
+            translation.entries,
+            translation.starts,
             translation.which,
             translation.row_signs,
             translation.column_signs,
@@ -87,11 +91,13 @@ class FusedSteps(Steps):
         check_layout("weights", weights, _DOUBLE, k, m)
         check_layout("X", X, _DOUBLE, r, n)
         cusp = power == 2 and radial.order <= 2
-        kernel = kernels.near(radial.form, n, power, cusp, 1 if m == 1 else None)
         spans, near = neighbours.spans, neighbours.near
+        twins = None if power else neighbours.twins
+        kernel = kernels.near(radial.form, n, power, cusp, 1 if m == 1 else None, twins is not None)
         result = np.zeros((r, m, n**power))
         numbers = phi_numbers(radial, _DOUBLE)
         plan = [m, near.shape[1], numbers, centres, weights, X, spans, near, result]
+        plan += [] if twins is None else [twins]
         some = near[:: 1 + len(near) // 64]
         nanoseconds = r * (0.3 + 0.05 * m) * np.diff(some).sum() / len(some)
         _run(kernel, len(spans), nanoseconds, kernels.near_scratch(n, m), plan)

@@ -7,9 +7,9 @@ import torch
 from polyframe import Backend
 from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.choice import host
-from polyframe.backend.multipole.steps import Neighbours, Steps
+from polyframe.backend.multipole.steps import Steps
 from polyframe.backend.multipole.translations import Translation
-from polyframe.backend.multipole.tree import Boxes
+from polyframe.backend.multipole.tree import Boxes, Neighbours
 from polyframe.backend.radial import Radial
 
 
@@ -19,7 +19,13 @@ class BorrowedSteps(Steps):
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
         self._tuned, self._host = host().multipole_steps(), backend.to_numpy
-        self.pair_cost = self._tuned.pair_cost
+
+    def pair_cost(self, radial: Radial) -> float:
+        return (
+            super().pair_cost(radial)
+            if radial.cutoff is not None
+            else self._tuned.pair_cost(radial)
+        )
 
     def moments(self, centres: Array, weights: Array, boxes: Boxes, size: int) -> Array:
         found = self._tuned.moments(self._host(centres), self._host(weights), boxes, size)

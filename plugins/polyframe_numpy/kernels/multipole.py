@@ -7,7 +7,8 @@ docstring lists, in which an array stands as its ``id``. All arrays are contiguo
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import combinations_with_replacement
-from math import nan
+from math import nan, prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +23,8 @@ from polyframe_numpy.jit.values import Memory, Value
 
 _DOUBLE = np.dtype(np.float64)
 _LANES = VECTOR_BYTES // 8
-_GATHERED = 512 // _LANES
-"""Vectors of near centres that are gathered at a time."""
+_GATHERED = 512 // _LANES + 1
+"""Vectors of near centres that are gathered at a time, and one to spare."""
 _TILE = 2 * _GATHERED
 _TOGETHER = 8 if VECTOR_BYTES == 256 else 3
 """Expansions that go through a panel together, with all their sums in registers."""
@@ -33,12 +34,15 @@ ROWS = 128
 Kernel = Callable[..., None]
 
 
-def _compile(body: Callable[[Trace, Iterator[Value], Value, Memory], None], lanes: int) -> Kernel:
+def _compile(body: Callable[[Trace, Value, Value, Value, Memory], None], lanes: int) -> Kernel:
     def source(trace: Trace, start: Value, stop: Value, scratch: Value, plan: Value) -> None:
-        items = (start + step for step in trace.range(stop - start))
-        body(trace, items, scratch, trace.indices(plan))
+        body(trace, start, stop, scratch, trace.indices(plan))
 
     return compiled(source, _DOUBLE, lanes)
+
+
+def _between(trace: Trace, start: Value, stop: Value) -> Iterator[Value]:
+    return (start + step for step in trace.range(stop - start))
 
 
 def _total(vector: Value) -> Value:
@@ -47,32 +51,34 @@ def _total(vector: Value) -> Value:
 
 def near_scratch(n: int, m: int) -> int:
     """The bytes of working memory of `near`."""
-    return VECTOR_BYTES * (_GATHERED * (n + m) + _TILE + spare_vectors(_TILE) + 1)
+    return VECTOR_BYTES * (_GATHERED * (n + 2 * m + 1) + _TILE + spare_vectors(_TILE) + 1)
 
 
 @cache
-def near(form: Form, n: int, power: int, cusp: bool, outputs: int | None) -> Kernel:
+def near(form: Form, n: int, power: int, cusp: bool, outputs: int | None, mutual: bool) -> Kernel:
     """`Steps.near`, for a range of boxes. Lanes hold centres, so boxes may have few targets.
 
-    The plan: m, spans per box, `phi_numbers`, centres, weights, X, spans, near, a result of zeros.
+    If `mutual`, twins within the range share their phi, and so no two threads write to one row.
+
+    The plan: m, spans per box, `phi_numbers`, centres, weights, X, spans, near, a result of zeros,
+    and the twins if `mutual`.
     """
 
-    def body(trace: Trace, boxes: Iterator[Value], scratch: Value, plan: Memory) -> None:
+    def body(trace: Trace, start: Value, stop: Value, scratch: Value, plan: Memory) -> None:
         m, per_box = outputs or plan[0], plan[1]
         numbers, centres, weights, X = (trace.scalars(plan[i]) for i in range(2, 6))
-        spans, lists, result = (
-            trace.indices(plan[6]),
-            trace.indices(plan[7]),
-            trace.scalars(plan[8]),
-        )
+        spans, lists = trace.indices(plan[6]), trace.indices(plan[7])
+        result = trace.scalars(plan[8])
         phi = Phi(trace, form, numbers, nan if cusp else None)
         tile = trace.aligned(scratch)
         spare = tile + _TILE
-        gathered = spare + spare_vectors(_TILE)
-        for box in boxes:
-            own = lists + box * per_box * 2
-            for vectors in _gather(trace, gathered, own, per_box, centres, n, weights, m):
-                first, rows = spans[2 * box], spans[2 * box + 1] - spans[2 * box]
+        others = _Gathered(trace, spare + spare_vectors(_TILE), centres, n, weights, m)
+        for box in _between(trace, start, stop):
+            twins = None
+            if mutual:
+                twins = _Twins(trace.indices(plan[9]) + box * per_box, start, box, stop)
+            first, rows = spans[2 * box], spans[2 * box + 1] - spans[2 * box]
+            for vectors in others.fill(lists + box * per_box * 2, per_box, twins):
                 group = vectors.like(_TILE) // vectors
                 for done in trace.range(rows, group):
                     count = (rows - done).at_most(group)
@@ -80,90 +86,147 @@ def near(form: Form, n: int, power: int, cusp: bool, outputs: int | None) -> Ker
                     for row in trace.range(count):
                         x = [trace.at(points, row * n + j) for j in range(n)]
                         for v in trace.range(vectors):
-                            squared = phi.start
-                            for j in range(n):
-                                offset = x[j] - gathered[v + j * _GATHERED]
-                                squared = squared + offset * offset
-                            tile[row * vectors + v] = squared
+                            offsets = (x[j] - others.places(j)[v] for j in range(n))
+                            tile[row * vectors + v] = sum((o * o for o in offsets), phi.start)
                     phi.apply(tile, spare, count * vectors)
                     for row in trace.range(count):
                         x = [trace.at(points, row * n + j) for j in range(n)]
-                        out = result + (first + done + row) * m * n**power
-                        own_phi = tile + row * vectors
-                        _weigh(trace, own_phi, gathered, vectors, x, m, power, phi.factor, out)
+                        own, own_phi = first + done + row, tile + row * vectors
+                        own_weights = weights + own * m if mutual else None
+                        out = result + own * m * n**power
+                        others.weigh(own_phi, vectors, x, power, phi.factor, out, own_weights)
+                if mutual:
+                    others.give_back(vectors, phi.factor, result)
 
     return _compile(body, _LANES)
 
 
-def _gather(
-    trace: Trace,
-    gathered: Memory,
-    spans: Memory,
-    count: Value,
-    centres: Memory,
-    n: int,
-    weights: Memory,
-    m: Size,
-) -> Iterator[Value]:
-    """Copy the centres in some spans, and their weights, into columns. Yields how many vectors."""
-    slots, room = trace.as_scalars(gathered), _GATHERED * trace.lanes
-    span, taken, filled = (trace.variable(0) for _ in range(3))
-    for _ in trace.repeat(lambda: span[0] < count):
-        filled[0] = count.like(0)
-        for _ in trace.repeat(lambda: (span[0] < count) & (filled[0] < room)):
-            first = spans[2 * span[0]] + taken[0]
-            left = spans[2 * span[0] + 1] - first
-            copied = left.at_most(room - filled[0])
-            free = slots + filled[0]
-            for i in trace.range(copied):
-                for j in range(n):
-                    free[i + j * room] = centres[(first + i) * n + j]
-                for t in each(trace, m):
-                    free[i + (n + t) * room] = weights[(first + i) * m + t]
-            filled[0] = filled[0] + copied
-            unfinished = copied < left
-            taken[0] = unfinished.choose(taken[0] + copied, count.like(0))
-            span[0] = unfinished.choose(span[0], span[0] + 1)
-        with trace.when(filled[0] > 0):
-            rest = slots + filled[0]  # spare lanes repeat the first centre, with no weight
-            vectors = (filled[0] + trace.lanes - 1) // trace.lanes
-            for i in trace.range(vectors * trace.lanes - filled[0]):
-                for j in range(n):
-                    rest[i + j * room] = slots[j * room]
-                for t in each(trace, m):
-                    rest[i + (n + t) * room] = slots[0].like(0.0)
-            yield vectors
+class _Twins(NamedTuple):
+    """A box's row of `Neighbours.twins`, and the range of boxes that this thread has."""
+
+    row: Memory
+    start: Value
+    box: Value
+    stop: Value
+
+    def is_done(self, span: Value) -> Value:
+        return (self.row[span] < self.box) & (self.start <= self.row[span])
+
+    def is_shared(self, span: Value) -> Value:
+        return (self.row[span] > self.box) & (self.row[span] < self.stop)
 
 
-def _weigh(
-    trace: Trace,
-    phi: Memory,
-    gathered: Memory,
-    vectors: Value,
-    x: list[Value],
-    m: Size,
-    power: int,
-    factor: Value | float,
-    out: Memory,
-) -> None:
-    """Add one target's weighted sums of phi, times each product of `power` offsets."""
-    n = len(x)
-    products = list(combinations_with_replacement(range(n), power))
-    for t in each(trace, m):
-        sums = trace.registers(len(products))
-        for v in trace.range(vectors):
-            weighted = phi[v] * gathered[v + (n + t) * _GATHERED]
+class _Gathered:
+    """Near centres and their weights, copied into columns of vectors, and their own sums."""
+
+    def __init__(
+        self, trace: Trace, memory: Memory, centres: Memory, n: int, weights: Memory, m: Size
+    ) -> None:
+        self._trace, self._n, self._m = trace, n, m
+        self._centres, self._weights = centres, weights
+        self._rows = trace.as_indices(memory)
+        self._memory = memory + _GATHERED
+
+    def places(self, axis: int) -> Memory:
+        return self._memory + axis * _GATHERED
+
+    def weights(self, output: Size) -> Memory:
+        return self._memory + (self._n + output) * _GATHERED
+
+    def sums(self, output: Size) -> Memory:
+        return self.weights(self._m + output)
+
+    def fill(self, spans: Memory, count: Value, twins: _Twins | None) -> Iterator[Value]:
+        """Copy the centres in some spans, as many at a time as fit. Yields how many vectors."""
+        trace, room, zero = self._trace, (_GATHERED - 1) * self._trace.lanes, count.like(0)
+        span, taken, filled = (trace.variable(0) for _ in range(3))
+        for _ in trace.repeat(lambda: span[0] < count):
+            filled[0] = zero
+            for _ in trace.repeat(lambda: (span[0] < count) & (filled[0] < room)):
+                first = spans[2 * span[0]] + taken[0]
+                left = spans[2 * span[0] + 1] - first
+                if twins:
+                    left = twins.is_done(span[0]).choose(zero, left)
+                    shared = twins.is_shared(span[0])
+                copied = left.at_most(room - filled[0])
+                for i in trace.range(copied):
+                    self._copy(filled[0] + i, first + i)
+                    if twins:
+                        self._rows[filled[0] + i] = shared.choose(first + i, count.like(-1))
+                filled[0] = filled[0] + copied
+                unfinished = copied < left
+                taken[0] = unfinished.choose(taken[0] + copied, zero)
+                span[0] = unfinished.choose(span[0], span[0] + 1)
+            with trace.when(filled[0] > 0):
+                self.filled = filled[0]
+                vectors = (self.filled + trace.lanes - 1) // trace.lanes
+                self._pad()
+                for t in each(trace, self._m if twins else 0):
+                    for v in trace.range(vectors):
+                        self.sums(t)[v] = trace.zero
+                yield vectors
+
+    def weigh(
+        self,
+        phi: Memory,
+        vectors: Value,
+        x: list[Value],
+        power: int,
+        factor: Value | float,
+        out: Memory,
+        own_weights: Memory | None,
+    ) -> None:
+        """Add up one target's weighted phi, times each product of `power` offsets.
+
+        Given its own weights, add it to the centres' sums too.
+        """
+        trace, n = self._trace, self._n
+        products = list(combinations_with_replacement(range(n), power))
+        for t in each(trace, self._m):
+            totals = trace.registers(len(products))
+            own = own_weights and trace.at(own_weights, t)
+            for v in trace.range(vectors):
+                value = phi[v]
+                weighted = value * self.weights(t)[v]
+                for slot, axes in enumerate(products):
+                    offsets = (x[j] - self.places(j)[v] for j in axes)
+                    totals[slot] = totals[slot] + prod(offsets, start=weighted)
+                if own:
+                    self.sums(t)[v] = self.sums(t)[v] + value * own
             for slot, axes in enumerate(products):
-                term = weighted
-                for j in axes:
-                    term = term * (x[j] - gathered[v + j * _GATHERED])
-                sums[slot] = sums[slot] + term
-        for slot, axes in enumerate(products):
-            total = _total(sums[slot] * factor)
-            for place, others in enumerate(np.ndindex((n,) * power)):
-                if tuple(sorted(others)) == axes:
-                    entry = out + t * n**power + place
-                    entry[0] = entry[0] + total
+                total = _total(totals[slot] * factor)
+                for place, others in enumerate(np.ndindex((n,) * power)):
+                    if tuple(sorted(others)) == axes:
+                        entry = out + t * n**power + place
+                        entry[0] = entry[0] + total
+
+    def give_back(self, vectors: Value, factor: Value | float, result: Memory) -> None:
+        """Add the sums of the centres that came from a twin to their rows of the result."""
+        trace = self._trace
+        for t in each(trace, self._m):
+            for v in trace.range(vectors):
+                self.sums(t)[v] = self.sums(t)[v] * factor
+            for slot in trace.range(self.filled):
+                with trace.when(self._rows[slot] > -1):
+                    entry = result + self._rows[slot] * self._m + t
+                    entry[0] = entry[0] + trace.as_scalars(self.sums(t))[slot]
+
+    def _copy(self, slot: Value, row: Value) -> None:
+        scalars = self._trace.as_scalars
+        for j in range(self._n):
+            scalars(self.places(j))[slot] = self._centres[row * self._n + j]
+        for t in each(self._trace, self._m):
+            scalars(self.weights(t))[slot] = self._weights[row * self._m + t]
+
+    def _pad(self) -> None:
+        """Spare lanes repeat the first centre, with no weight."""
+        trace, scalars = self._trace, self._trace.as_scalars
+        with trace.when(self.filled % trace.lanes > 0):  # each column has a vector to spare
+            for j in range(self._n):
+                column = scalars(self.places(j))
+                trace.as_vectors(column + self.filled)[0] = trace.at(column, 0)
+            for t in each(trace, self._m):
+                trace.as_vectors(scalars(self.weights(t)) + self.filled)[0] = trace.zero
 
 
 def translate_scratch(length: int) -> int:
@@ -176,25 +239,26 @@ def translate() -> Kernel:
     """`Steps.translate`, for ranges of rows of the result, which are a box and an output each.
 
     The plan: rows in an item, rows, m, the table's columns, the lengths of an expansion before and
-    after, a matrix's panels and rows; then expansions, table, the columns in the order of their
-    matrices, the five arrays of a `Translation`, and a result of zeros.
+    after, a matrix's panels; then expansions, table, the columns in the order of their
+    matrices, a `Translation`'s entries, starts, which, signs and reach, and a result of zeros.
     """
 
-    def body(trace: Trace, items: Iterator[Value], scratch: Value, plan: Memory) -> None:
-        step, rows, m, columns, before, after, panels, height = (plan[i] for i in range(8))
-        expansions, table, order = trace.scalars(plan[8]), *map(trace.indices, (plan[9], plan[10]))
-        matrices, which = trace.as_vectors(trace.scalars(plan[11])), trace.indices(plan[12])
+    def body(trace: Trace, start: Value, stop: Value, scratch: Value, plan: Memory) -> None:
+        step, rows, m, columns, before, after, panels = (plan[i] for i in range(7))
+        expansions, table, order = trace.scalars(plan[7]), *map(trace.indices, (plan[8], plan[9]))
+        matrices = trace.as_vectors(trace.scalars(plan[10]))
+        starts, which = trace.indices(plan[11]), trace.indices(plan[12])
         row_signs, column_signs = trace.scalars(plan[13]), trace.scalars(plan[14])
         reach, result = trace.indices(plan[15]), trace.scalars(plan[16])
         signed = trace.as_scalars(trace.aligned(scratch))
         pairs = trace.as_indices(signed + _TOGETHER * before)
-        for item in items:
-            first, stop = item * step, (item * step + step).at_most(rows)
+        for item in _between(trace, start, stop):
+            first, last = item * step, (item * step + step).at_most(rows)
             for position in trace.range(columns):
                 j = order[position]
-                count = _list_pairs(trace, pairs, table + j, columns, first, stop, m)
+                count = _list_pairs(trace, pairs, table + j, columns, first, last, m)
                 own_reach = reach + which[j] * (after // PANEL) * 2
-                matrix = matrices + which[j] * panels * height
+                own_starts = starts + which[j] * panels
                 signs = trace.as_vectors(row_signs + j * before)
                 for done in trace.range(count, _TOGETHER):
                     own = pairs + 2 * done
@@ -207,7 +271,7 @@ def translate() -> Kernel:
                     for panel in trace.range(after // PANEL):
                         low, high = own_reach[2 * panel], own_reach[2 * panel + 1]
                         with trace.when(low < high):
-                            entries = matrix + panel * height + low
+                            entries = matrices + own_starts[panel] + low
                             sums = _panel(trace, signed + low, before, entries, high - low)
                             sign = trace.as_vectors(column_signs + j * after)[panel]
                             for i in range(_TOGETHER):
@@ -317,11 +381,11 @@ class _Terms:
 def moments(n: int) -> Kernel:
     """`Steps.moments`, for a range of boxes. `_Terms`' plan goes on: weights, a result of zeros."""
 
-    def body(trace: Trace, boxes: Iterator[Value], scratch: Value, plan: Memory) -> None:
+    def body(trace: Trace, start: Value, stop: Value, scratch: Value, plan: Memory) -> None:
         terms = _Terms(trace, scratch, plan, n, 0)
         weights, result, m = trace.scalars(plan[8]), trace.scalars(plan[9]), terms.m
         last = terms.table(n - 1)
-        for box in boxes:
+        for box in _between(trace, start, stop):
             for first, count in terms.vectors(box):
                 for t in trace.range(m):
                     terms.spare[0] = trace.zero
@@ -340,14 +404,14 @@ def moments(n: int) -> Kernel:
 def evaluate(n: int, derivative: int) -> Kernel:
     """`Steps.evaluate`, for some boxes. `_Terms`' plan goes on: polynomials, numbers, total."""
 
-    def body(trace: Trace, boxes: Iterator[Value], scratch: Value, plan: Memory) -> None:
+    def body(trace: Trace, start: Value, stop: Value, scratch: Value, plan: Memory) -> None:
         terms = _Terms(trace, scratch, plan, n, derivative)
         polynomials, chosen = trace.scalars(plan[8]), trace.indices(plan[9])
         total, m, every = trace.scalars(plan[10]), terms.m, partials(n, derivative)
         scale = trace.zero.like(1.0)
         for _ in range(derivative):
             scale = scale * terms.scale
-        for box in boxes:
+        for box in _between(trace, start, stop):
             for first, count in terms.vectors(box):
                 for t in trace.range(m):
                     own = polynomials + (chosen[box] * m + t) * terms.length

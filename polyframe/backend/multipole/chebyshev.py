@@ -77,9 +77,11 @@ def coefficients(values: HostArray) -> HostArray:
     """Interpolate ``(f, size, ..., size)`` values on the grid of `nodes`; gives ``(f, terms)``."""
     n, size = values.ndim - 1, values.shape[-1]
     transform = _from_values(size)
-    for _ in range(n):
-        values = np.tensordot(values, transform, axes=(1, 1))
-    return values[(slice(None), *degrees(n, size).T)]
+    values = values.reshape(-1, size) @ transform.T
+    for axis in range(1, n):
+        values = transform @ values.reshape(-1, size, size**axis)
+    places = degrees(n, size) @ size ** np.arange(n)[::-1]
+    return np.take(values.reshape(-1, size**n), places, axis=1)
 
 
 def halving(n: int, size: int) -> HostArray:

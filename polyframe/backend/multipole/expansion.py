@@ -6,7 +6,7 @@ import numpy as np
 
 from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.multipole.accuracy import Sample, largest
-from polyframe.backend.multipole.costs import beats_direct, tree_costs
+from polyframe.backend.multipole.costs import Work
 from polyframe.backend.multipole.pairs import direct_sum, shaped
 from polyframe.backend.multipole.passes import Field, Passes
 from polyframe.backend.multipole.steps import Summing
@@ -61,14 +61,14 @@ class FastExpansion:
         self._weights = xp.astype(weights, xp.float64, copy=False)
         self._error = np.broadcast_to(np.ravel(error), weights.shape[1:])
         self._cube = Cube.around(backend.to_numpy(self._centres))
-        self._tolerance = self._relative_error()
+        n, m = centres.shape[1], weights.shape[1]
+        self._work = Work(backend, radial, n, m, self._relative_error(), uses=1)
         self._building = Lock()
         self._shells: dict[int, _Shell] = {}
 
     def pays(self, rows: int) -> bool:
         """Whether so many rows are answered sooner than by the direct sum, set-up included."""
-        (k, n), m = self._centres.shape, self._weights.shape[1]
-        return beats_direct(self._backend, n, m, k, rows, self._tolerance, uses=1, shaped_for=_ROWS)
+        return self._work.beats_direct(self._centres.shape[0], rows, shaped_for=_ROWS)
 
     def __call__(self, X: Array, derivative: int = 0) -> Array:
         """The ``(r, m)`` sums, or their ``(r, m, n)`` or ``(r, m, n, n)`` derivatives."""
@@ -123,11 +123,10 @@ class FastExpansion:
         return sums, np.arange(len(points))
 
     def _shell(self, number: int) -> "_Shell":
-        backend, (k, n), m = self._backend, self._centres.shape, self._weights.shape[1]
+        backend, k = self._backend, self._centres.shape[0]
         cubes = [self._cube, *(self._cube.grown(_GROWTH**i) for i in range(1, number + 1))]
         targets = Anywhere(max(_ROWS, k), cubes[-2] if number else None)
-        costs = tree_costs(backend, n, m, self._tolerance, uses=1)
-        tree = Tree(backend.to_numpy(self._centres), targets, cubes[-1], costs)
+        tree = Tree(backend.to_numpy(self._centres), targets, cubes[-1], self._work.costs())
         passes = Passes(backend, self._radial, self._centres, tree)
         return _Shell(passes, passes.sort(self._weights), self._error)
 

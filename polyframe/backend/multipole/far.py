@@ -24,6 +24,8 @@ _ROUNDING = 4e-16
 """The least error, as a share of phi's size."""
 _HEADROOM = 30
 """How much more accurate the basis is than the matrices, which interpolation in it needs."""
+_SLACK = 2
+"""The norm of a row of a panel that is left out, over the error."""
 
 Phi = Callable[[HostArray], HostArray]
 """Maps squared distances, which it may overwrite, to the kernel."""
@@ -84,18 +86,17 @@ class FarKernel:
         fine = max(error / _HEADROOM, self.floor / 2)
         self._size = size_for(self.by_degree, fine)
         bases = self._find_bases(fine)
-        self._lay_out(bases, [int((basis.importance > error / 2).sum()) for basis in bases])
+        self._lay_out(bases, error)
 
     def within(self, error: float, size: int) -> FarField:
         """The shortest products for a larger error, between expansions of this size."""
         if (error, size) not in self._cuts:
             terms = chebyshev.term_count(self._n, size)
-            used = chebyshev.term_count(self._n, min(size, self._size))
             rank = int((self._importance > error / 2).sum())
             self._cuts[error, size] = FarField(
-                self._compress.cut(used, rank).widened(rows=terms),
-                self._interact.above(max(2 * error, self.floor)).cut(rank, rank),
-                self._expand.cut(rank, used).widened(columns=terms),
+                self._compress.cut(terms, rank),
+                self._interact.above(_SLACK * error).cut(rank, rank),
+                self._expand.cut(rank, terms),
             )
         return self._cuts[error, size]
 
@@ -111,7 +112,9 @@ class FarKernel:
         """One basis for each parity. Mirroring only changes signs, so one orthant serves."""
         n, size = self._n, self._size
         parities = chebyshev.degrees(n, size) % 2
-        fields = self._fields(_far_points(n, 24 + size**2 * 3 ** (n - 1) // 16), size)
+        points = _far_points(n, 24 + size**2 * 3 ** (n - 1) // 16)
+        batches = np.array_split(points, 1 + len(points) * size**n // 2**16)  # for the cache
+        fields = np.concatenate([self._fields(batch, size) for batch in batches])
         bases = []
         for parity in chebyshev.lattice(n, 2):
             own = np.flatnonzero((parities[1:] == parity).all(axis=1)) + 1
@@ -127,8 +130,9 @@ class FarKernel:
         bases[0] = _Basis(np.append(0, even.terms), columns, np.append(math.inf, even.importance))
         return bases
 
-    def _lay_out(self, bases: list[_Basis], ranks: list[int]) -> None:
+    def _lay_out(self, bases: list[_Basis], error: float) -> None:
         """Make the three translations, with the first functions of all bases by importance."""
+        ranks = [int((basis.importance > error / 2).sum()) for basis in bases]
         n, longest = self._n, max(ranks)
         importance = np.zeros((2**n, longest))
         columns = np.zeros((chebyshev.term_count(n, self._size), 2**n, longest))
@@ -141,23 +145,40 @@ class FarKernel:
         projection = np.take(columns.reshape(len(columns), -1), order, axis=1)
         first = np.zeros(1, np.int64)
         terms, rank = (np.ones((1, length)) for length in projection.shape)
-        self._compress = Translation.of(projection[None], first, terms, rank)
-        self._expand = Translation.of(projection.T[None], first, rank, terms)
+        self._compress = Translation.of([projection], first, terms, rank)
+        self._expand = Translation.of([projection.T], first, rank, terms)
 
         offsets = far_offsets(n)
         distinct, which = np.unique(np.abs(offsets), axis=0, return_inverse=True)
         interpolate = _Interpolation(self._phi, self._radius, n, self._size, bases, ranks)
         swap = cache(lambda axes: _Swap(axes, self._size, bases, columns))
-        ascending = cache(interpolate)
-        matrices = np.empty((len(distinct), len(order), len(order)))
-        for matrix, offset in zip(matrices, distinct, strict=True):
+        ascending = cache(lambda offset: _trimmed(interpolate(offset), error / 2))
+        parities, functions = np.divmod(order, longest)
+
+        def matrix(offset: HostArray) -> HostArray:
+            blocks, own = ascending(tuple(sorted(offset))), parities
             axes = tuple(np.argsort(offset, kind="stable").tolist())
-            blocks, places = ascending(tuple(sorted(offset))), order
             if axes != tuple(range(n)):
-                blocks, places = swap(axes)(blocks), swap(axes).places[order]
-            np.take(blocks[places], places, axis=1, out=matrix, mode="clip")
-        signs = chebyshev.mirror_signs(chebyshev.lattice(n, 2)[order // longest], offsets < 0)
-        self._interact = Translation.of(matrices, which.ravel(), signs, signs)
+                blocks, own = swap(axes)(blocks), swap(axes).parities[parities]
+            length = blocks.shape[1]
+            kept = functions < length
+            places = (own * length + functions * kept)[: np.flatnonzero(kept)[-1] + 1]
+            found = np.take(blocks.reshape(2**n * length, -1)[places], places, axis=1)
+            dropped = np.flatnonzero(~kept[: len(places)])
+            found[dropped] = found[:, dropped] = 0
+            return found
+
+        signs = chebyshev.mirror_signs(chebyshev.lattice(n, 2)[parities], offsets < 0)
+        matrices = map(matrix, distinct)
+        self._interact = Translation.of(matrices, which.ravel(), signs, signs, _SLACK * error)
+
+
+def _trimmed(blocks: HostArray, error: float) -> HostArray:
+    """Shorten all bases of a ``(parities, length, parities, length)`` matrix to what matters."""
+    matters = (np.abs(blocks) > error).any(axis=(0, 2))
+    length = np.flatnonzero(matters.any(axis=0) | matters.any(axis=1)).max(initial=0) + 1
+    length += 2 if len(blocks) > 2 else 0  # a swap of axes mixes functions of equal importance
+    return np.ascontiguousarray(blocks[:, :length, :, :length])
 
 
 def size_for(by_degree: HostArray, error: float) -> int:
@@ -190,19 +211,18 @@ class _Interpolation:
         self._by_parity = chebyshev.mirror_signs(mirrors, mirrors) / 2**n  # Hadamard's matrix
         skeleton = ((1 - 2 * mirrors)[:, None] * candidates[chosen]).reshape(-1, n) * radius
         self._skeleton, self._radius, self._phi = skeleton, radius, phi
+        norms = np.sum(skeleton**2, axis=1)
+        self._targets = np.column_stack([-2 * skeleton, np.ones(len(skeleton)), norms])
 
     def __call__(self, offset: tuple[int, ...]) -> HostArray:
-        targets = self._skeleton
-        sources = targets + 2 * self._radius * np.array(offset)
-        norms = [np.sum(points**2, axis=1) for points in (sources, targets)]
-        ones = np.ones(len(targets))
-        squared = np.c_[sources, norms[0], ones] @ np.c_[-2 * targets, ones, norms[1]].T
-        kernel = self._phi(squared)
+        moved = self._skeleton + 2 * self._radius * np.array(offset)
+        sources = np.column_stack([moved, np.sum(moved**2, axis=1), np.ones(len(moved))])
+        kernel = self._phi(self._targets @ sources.T)
         level = kernel[0, 0]
         kernel -= level
-        matrix = self._fit(self._fit(kernel).T).T
+        matrix = self._fit(self._fit(kernel).T)
         matrix[0, 0] += level
-        return matrix
+        return matrix.reshape(2 * self._from_values.shape[:2])
 
     def _fit(self, values: HostArray) -> HostArray:
         """Coefficients in the bases, from columns of values on the skeleton."""
@@ -214,7 +234,7 @@ class _Interpolation:
 class _Swap:
     """Maps the matrix of an ascending offset to that of the offset which these axes sort.
 
-    The parities stay in their old order: `places` says where each function then is.
+    The parities stay in their old order: `parities` says where each then is.
     """
 
     def __init__(
@@ -223,17 +243,18 @@ class _Swap:
         n, longest = len(axes), columns.shape[-1]
         degrees = chebyshev.degrees(n, size)
         swapped = chebyshev.term_numbers(n, size)[tuple(degrees[:, axes].T)]
-        parities = chebyshev.lattice(n, 2)[:, axes] @ 2 ** np.arange(n)[::-1]
+        self.parities = chebyshev.lattice(n, 2)[:, axes] @ 2 ** np.arange(n)[::-1]
         self._turns = np.empty((2**n, longest, longest))
-        for new, (basis, old) in enumerate(zip(bases, parities, strict=True)):
+        for new, (basis, old) in enumerate(zip(bases, self.parities, strict=True)):
             self._turns[old] = columns[basis.terms, new].T @ columns[swapped[basis.terms], old]
-        self.places = (parities[:, None] * longest + np.arange(longest)).ravel()
 
-    def __call__(self, matrix: HostArray) -> HostArray:
-        for _ in range(2):
-            turned = self._turns @ matrix.reshape(*self._turns.shape[:2], -1)
-            matrix = turned.reshape(matrix.shape).T
-        return matrix
+    def __call__(self, blocks: HostArray) -> HostArray:
+        count, length = blocks.shape[:2]
+        turns = self._turns[:, :length, :length]
+        rows = (turns @ blocks.reshape(count, length, -1)).reshape(-1, count, length)
+        turned = np.empty_like(rows)
+        np.matmul(rows.transpose(1, 0, 2), turns.mT, out=turned.transpose(1, 0, 2))
+        return turned.reshape(blocks.shape)
 
 
 def _spread_points(n: int, count: int) -> HostArray:

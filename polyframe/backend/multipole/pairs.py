@@ -3,8 +3,8 @@
 import numpy as np
 
 from polyframe.backend.arrays import Array
-from polyframe.backend.multipole.steps import Neighbours, Summing
-from polyframe.backend.multipole.tree import MAX_INPUTS
+from polyframe.backend.multipole.steps import Summing
+from polyframe.backend.multipole.tree import MAX_INPUTS, Neighbours
 from polyframe.backend.radial import Radial
 from polyframe.backend.sums import Expansion
 

@@ -11,11 +11,11 @@ from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.multipole import translations
 from polyframe.backend.multipole.far import LARGEST_SIZE, FarField, FarKernel, size_for
 from polyframe.backend.multipole.pairs import near_sum
-from polyframe.backend.multipole.steps import Neighbours, Summing
+from polyframe.backend.multipole.steps import Summing
 from polyframe.backend.multipole.tree import Placement, Tree
 from polyframe.backend.radial import Radial
 
-_SPREAD = {1: 6.0, 2: 16.0, 3: 80.0}
+_SPREAD = {1: 12.0, 2: 40.0, 3: 160.0}
 """The largest error of a sum, over that of phi times the norm of the weights in a box."""
 _STEEPNESS = 16
 """How many times an error grows in a derivative, on a box of unit width."""
@@ -57,7 +57,7 @@ class Passes:
 
     def sums(self, field: Field, X: Array, placement: Placement, derivative: int) -> Array:
         """The ``(r, m, n**derivative)`` sums at points that are sorted as they were placed."""
-        neighbours = Neighbours(placement.spans, placement.near)
+        neighbours = placement.neighbours
         total = near_sum(
             self.backend, self.radial, self.centres, field.weights, X, neighbours, derivative
         )

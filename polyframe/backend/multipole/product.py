@@ -6,7 +6,7 @@ import numpy as np
 
 from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.multipole.accuracy import Sample, largest
-from polyframe.backend.multipole.costs import beats_direct, tree_costs
+from polyframe.backend.multipole.costs import Work
 from polyframe.backend.multipole.pairs import direct_sum, shaped
 from polyframe.backend.multipole.passes import Passes
 from polyframe.backend.multipole.steps import Summing
@@ -80,11 +80,12 @@ class KernelProduct:
         (k, m), (r, n) = weights.shape, self._targets.shape
         double = xp.astype(weights, xp.float64, copy=False)
         errors = np.broadcast_to(np.ravel(error), m)
-        if not beats_direct(backend, n, min(m, _COLUMNS), k, r, tolerance, _USES):
+        work = Work(backend, self._radial, n, min(m, _COLUMNS), tolerance, _USES)
+        if not work.beats_direct(k, r):
             sums = self._direct(double, derivatives)
         else:
             if self._fast is None:
-                self._fast = _Fast(backend, self._radial, self._centres, self._targets, tolerance)
+                self._fast = _Fast(work, self._centres, self._targets)
             parts = []
             for first in range(0, m, _COLUMNS):
                 turn = slice(first, min(first + _COLUMNS, m))
@@ -104,16 +105,14 @@ class KernelProduct:
 class _Fast:
     """The tree of a product, shaped for the first tolerance, and its targets' places in it."""
 
-    def __init__(
-        self, backend: Summing, radial: Radial, centres: Array, targets: Array, tolerance: float
-    ) -> None:
+    def __init__(self, work: Work, centres: Array, targets: Array) -> None:
+        backend = work.backend
         same = targets is centres
         host_centres = backend.to_numpy(centres)
         host_targets = host_centres if same else backend.to_numpy(targets)
         cube = Cube.around(host_centres) if same else Cube.around(host_centres, host_targets)
-        costs = tree_costs(backend, centres.shape[1], 1, tolerance, _USES)
-        tree = Tree(host_centres, host_targets, cube, costs)
-        self._passes = Passes(backend, radial, centres, tree)
+        tree = Tree(host_centres, host_targets, cube, work.costs(mutual=same))
+        self._passes = Passes(backend, work.radial, centres, tree)
 
         self._placement = tree.place(None if same else host_targets)
         order = self._placement.order

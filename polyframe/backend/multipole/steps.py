@@ -7,7 +7,6 @@ is a batch of matrix products.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -16,7 +15,7 @@ from polyframe.backend.arrays import Array, HostArray, gather
 from polyframe.backend.core import Core
 from polyframe.backend.multipole import chebyshev
 from polyframe.backend.multipole.translations import Translation, padded
-from polyframe.backend.multipole.tree import Boxes
+from polyframe.backend.multipole.tree import Boxes, Neighbours
 from polyframe.backend.radial import Radial
 from polyframe.backend.sums import Expansion
 
@@ -31,35 +30,15 @@ class Summing(Core, Protocol):
     def multipole_steps(self) -> "Steps": ...
 
 
-@dataclass(frozen=True, eq=False)
-class Neighbours:
-    """Which centres each target meets pair by pair.
-
-    Attributes
-    ----------
-    spans
-        ``(b, 2)`` spans of targets, none empty, which hold each target once.
-    near
-        ``(b, j, 2)`` spans of centres.
-    """
-
-    spans: HostArray
-    near: HostArray
-
-
 class Steps:
-    """The generic steps on one backend. A plugin may override any of them.
-
-    Attributes
-    ----------
-    pair_cost
-        How many of `translate`'s multiplications take the time of one pair in `near`.
-    """
-
-    pair_cost = 40.0
+    """The generic steps on one backend. A plugin may override any of them."""
 
     def __init__(self, backend: Summing) -> None:
         self._backend = backend
+
+    def pair_cost(self, radial: Radial) -> float:
+        """How many of `translate`'s multiplications take the time of one pair in `near`."""
+        return 40.0 if radial.cutoff is None else 400.0
 
     def moments(self, centres: Array, weights: Array, boxes: Boxes, size: int) -> Array:
         """For each box, the weighted sums of the Chebyshev terms at its centres. None is empty."""

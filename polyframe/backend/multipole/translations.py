@@ -3,8 +3,9 @@
 Between a box and its children they follow from the polynomials alone. `far` has the others.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -29,61 +30,68 @@ class Translation:
 
     Attributes
     ----------
-    panels
-        ``(matrices, panels, rows, PANEL)``: each matrix, a `PANEL` of columns at a time.
+    entries
+        ``(any, PANEL)``: the rows of each panel of columns of each matrix, as far as they matter.
+    starts
+        ``(matrices, panels)``: where each panel's rows begin among the entries.
+    sizes
+        ``(matrices, panels, rows)``: the norm of each row of each panel.
     reach
         ``(matrices, panels, 2)``: the span of rows that matter in each. Others may be left out.
     """
 
-    panels: HostArray
+    entries: HostArray
+    starts: HostArray
+    sizes: HostArray
+    reach: HostArray
     which: HostArray
     row_signs: HostArray
     column_signs: HostArray
-    reach: HostArray
 
     @classmethod
     def of(
-        cls, matrices: HostArray, which: HostArray, row_signs: HostArray, column_signs: HostArray
+        cls,
+        matrices: Iterable[HostArray],
+        which: HostArray,
+        row_signs: HostArray,
+        column_signs: HostArray,
+        error: float = 0.0,
     ) -> "Translation":
-        """Lay out ``(count, rows, columns)`` matrices."""
-        count, rows, columns = matrices.shape
-        panels = np.zeros((count, padded(columns) // PANEL, padded(rows), PANEL))
-        for number, first in enumerate(range(0, columns, PANEL)):
-            panels[:, number, :rows, : columns - first] = matrices[..., first : first + PANEL]
-        reach = np.tile([0, rows], (*panels.shape[:2], 1))
-        return cls(panels, which, row_signs, column_signs, reach).cut(rows, columns)
-
-    @cached_property
-    def sizes(self) -> HostArray:
-        """The ``(matrices, panels, rows)`` root sum of squares of each row within each panel."""
-        return np.asarray(np.sqrt(np.einsum("...i,...i", self.panels, self.panels)))
+        """Lay out the matrices, to within an error. Rows and columns that they lack are zero."""
+        rows, columns = row_signs.shape[1], column_signs.shape[1]
+        sizes = np.zeros((which.max() + 1, padded(columns) // PANEL, rows))
+        entries = []
+        for own, matrix in zip(sizes, matrices, strict=True):
+            whole = np.zeros((len(matrix), padded(matrix.shape[1])))
+            whole[:, : matrix.shape[1]] = matrix
+            panels = whole.reshape(len(matrix), -1, PANEL).transpose(1, 0, 2)
+            own[: len(panels), : len(matrix)] = np.sqrt(np.einsum("...i,...i", panels, panels))
+            own[own <= error] = 0
+            stops = _reach(own > 0)[: len(panels), 1]
+            entries.append(panels[np.arange(len(matrix)) < stops[:, None]])
+        reach = _reach(sizes > 0)
+        starts = np.cumsum(reach[..., 1]).reshape(reach.shape[:2]) - reach[..., 1]
+        laid_out = np.concatenate(entries), starts, sizes, reach
+        return cls(*laid_out, which, row_signs, column_signs).cut(rows, columns)
 
     def matrix(self, number: int) -> HostArray:
         """One of the matrices, as far as any panel reaches."""
-        stops = self.reach[number, :, 1]
-        used = self.panels[number, : len(np.trim_zeros(stops, "b")), : stops.max()]
-        return used.transpose(1, 0, 2).reshape(used.shape[1], len(used) * PANEL)
+        stops = np.trim_zeros(self.reach[number, :, 1], "b")
+        matrix = np.zeros((stops.max(initial=0), len(stops), PANEL))
+        for panel, (start, stop) in enumerate(zip(self.starts[number], stops, strict=False)):
+            matrix[:stop, panel] = self.entries[start : start + stop]
+        return matrix.reshape(len(matrix), len(stops) * PANEL)
 
     def above(self, error: float) -> "Translation":
         """The maps without the rows of panels that are no larger than the error."""
         return replace(self, reach=_reach(self.sizes > error))
 
     def cut(self, rows: int, columns: int) -> "Translation":
-        """The maps between shorter expansions."""
-        return replace(
-            self,
-            row_signs=_first(self.row_signs, rows),
-            column_signs=_first(self.column_signs, columns),
-            reach=np.minimum(self.reach[:, : padded(columns) // PANEL], rows),
-        )
-
-    def widened(self, rows: int = 0, columns: int = 0) -> "Translation":
-        """The maps between longer expansions, whose further terms they ignore, or leave at zero."""
-        rows = max(rows, self.row_signs.shape[1])
-        columns = max(columns, self.column_signs.shape[1])
-        more_panels = padded(columns) // PANEL - self.reach.shape[1]
-        longer = replace(self, reach=np.pad(self.reach, ((0, 0), (0, more_panels), (0, 0))))
-        return longer.cut(rows, columns)
+        """The maps between expansions of other lengths. Further terms are ignored, or left zero."""
+        reach = np.zeros((len(self.reach), padded(columns) // PANEL, 2), np.int64)
+        reach[:, : self.reach.shape[1]] = np.minimum(self.reach[:, : reach.shape[1]], rows)
+        row_signs, column_signs = _first(self.row_signs, rows), _first(self.column_signs, columns)
+        return replace(self, reach=reach, row_signs=row_signs, column_signs=column_signs)
 
 
 def _first(signs: HostArray, count: int) -> HostArray:
@@ -99,7 +107,6 @@ def _reach(matters: HostArray) -> HostArray:
     return np.ascontiguousarray(spans)
 
 
-@lru_cache(64)
 def to_parent(n: int, child_size: int, parent_size: int) -> Translation:
     """Moments about a box, from those about each of its children."""
     size = max(child_size, parent_size)
@@ -107,7 +114,6 @@ def to_parent(n: int, child_size: int, parent_size: int) -> Translation:
     return _halving(n, size + -size % 4, transposed=False).cut(*terms)
 
 
-@lru_cache(64)
 def to_child(n: int, parent_size: int, child_size: int) -> Translation:
     """A polynomial on a box, expanded on each of its children."""
     size = max(child_size, parent_size)
@@ -120,4 +126,4 @@ def _halving(n: int, size: int, transposed: bool) -> Translation:
     signs = chebyshev.mirror_signs(chebyshev.degrees(n, size), chebyshev.lattice(n, 2) == 0)
     matrix = chebyshev.halving(n, size)
     matrix = matrix.T if transposed else matrix
-    return Translation.of(matrix[None], np.zeros(2**n, np.int64), signs, signs).above(0)
+    return Translation.of([matrix], np.zeros(2**n, np.int64), signs, signs)

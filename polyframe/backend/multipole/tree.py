@@ -38,7 +38,8 @@ class Cube:
         high = np.array([max(part.max() for part in parts) for parts in columns])
         extent = float((high - low).max()) or 1.0
         side = 2.0 ** math.ceil(math.log2(extent * (1 + _MARGIN)))
-        return cls(low - extent * _MARGIN / 2, side)
+        step = side * _MARGIN / 8  # a round corner makes the boxes' middles exact
+        return cls(np.floor(low / step - 1) * step, side)
 
     def grown(self, factor: int) -> "Cube":
         """A wider cube with the same middle."""
@@ -87,6 +88,26 @@ class Boxes:
 
 
 @dataclass(frozen=True, eq=False)
+class Neighbours:
+    """Which centres each target meets pair by pair.
+
+    Attributes
+    ----------
+    spans
+        ``(b, 2)`` spans of targets, none empty, which hold each target once.
+    near
+        ``(b, j, 2)`` spans of centres.
+    twins
+        If the targets are the centres, ``(b, j)`` boxes: the one whose targets are that span, and
+        which meets this one in turn, or -1. A kernel may then take phi once for both.
+    """
+
+    spans: HostArray
+    near: HostArray
+    twins: HostArray | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Placement:
     """Where some points lie in a tree.
 
@@ -96,14 +117,11 @@ class Placement:
         It sorts the points leaf by leaf.
     leaves
         For each level, the numbers of the target leaves that hold points, and those boxes.
-    spans, near
-        For all those leaves: ``(b, 2)`` spans of sorted points, and their `Level.near`.
     """
 
     order: HostArray
     leaves: list[tuple[HostArray, Boxes]]
-    spans: HostArray
-    near: HostArray
+    neighbours: Neighbours
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,6 +165,8 @@ class Level:
         neighbours: the interaction list.
     near
         ``(target leaves, 3^n, 2)`` spans of the centres in each leaf and its neighbours.
+    beside
+        ``(target leaves, 3^n)`` those neighbours, where they are target leaves.
     """
 
     source_leaves: Boxes
@@ -157,6 +177,7 @@ class Level:
     parents: HostArray
     far: HostArray
     near: HostArray
+    beside: HostArray
 
     @property
     def width(self) -> float:
@@ -204,7 +225,7 @@ class Tree:
             draft = below
 
     def place(self, X: HostArray | None = None) -> Placement:
-        """Find the leaves of points that lie in some, by default the centres."""
+        """Find the leaves of points that lie in some; by default, of centres that are targets."""
         depth, order, keys = self._deepest, self.order, self._keys
         if X is not None:
             depth = len(self.levels) - 1
@@ -216,7 +237,16 @@ class Tree:
             leaves.append((held, Boxes(level.target_middles[held], level.width, spans[held])))
             near.append(level.near[held])
         spans = np.concatenate([boxes.spans for _, boxes in leaves])
-        return Placement(order, leaves, spans, np.concatenate(near))
+        twins = None
+        if X is None:
+            firsts = np.cumsum([0, *map(len, near)])
+            twins = np.concatenate(
+                [
+                    np.where(level.beside < 0, -1, level.beside + first)
+                    for level, first in zip(self.levels, firsts, strict=False)
+                ]
+            )
+        return Placement(order, leaves, Neighbours(spans, np.concatenate(near), twins))
 
     def _root(self) -> "_Draft":
         n = self.n
@@ -300,6 +330,7 @@ class Tree:
         children = below.source_numbers[:-1].reshape(-1, 2**n)
         source_leaves = draft.sources[~draft.opened[draft.sources]]
         leaves = targets[~draft.split[targets]]
+        beside = draft.target_numbers[draft.neighbours[leaves]]
         return Level(
             source_leaves=Boxes(middles[source_leaves], width, draft.spans[source_leaves]),
             source_spans=draft.spans[draft.sources],
@@ -309,6 +340,7 @@ class Tree:
             parents=parents,
             far=far,
             near=np.take(np.vstack([draft.spans, [0, 0]]), draft.neighbours[leaves], axis=0),
+            beside=np.where(beside < len(leaves), beside, -1),
         )
 
 
