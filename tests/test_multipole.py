@@ -54,7 +54,7 @@ def relative_error(found, exact):
 @pytest.fixture
 def always_fast(monkeypatch):
     """Small sums take the fast method too, and a failed check is not covered by the direct sum."""
-    monkeypatch.setattr(costs.Work, "beats_direct", lambda *_: True)
+    monkeypatch.setattr(costs.Work, "beats_direct", lambda *_, **__: True)
     monkeypatch.delattr(KernelProduct, "_direct")
 
 

@@ -97,7 +97,7 @@ class FastExpansion:
         left, few = np.flatnonzero(~inside), []
         for shell in range(1, _SHELLS):
             held = self._cube.grown(_GROWTH**shell).holds(points[left])
-            if self.pays(int(held.sum())):
+            if held.any() and self.pays(int(held.sum())):
                 groups.append((shell, left[held]))
             else:
                 few.append(left[held])
