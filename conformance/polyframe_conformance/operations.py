@@ -22,6 +22,7 @@ def checks() -> Iterator[Check]:
         yield Check("kernel sums", f"{name}, curvature", partial(_curvature, case), DOUBLE)
         yield Check("kernel matrix", name, partial(_matrix, case), DOUBLE)
     yield Check("kernel sums", "phi of each distance", _radial)
+    yield Check("kernel sums", "cosines", _cosines, DOUBLE)
     for name, case in references("layer").items():
         yield Check("cascade layer", name, partial(_layer, case))
     yield Check("cascade layer", "profiles", _profiles)
@@ -79,6 +80,12 @@ def _curvature(case: Reference, probe: Probe) -> None:
     expected = np.einsum("srk,km,srki,srkj->srmij", bend, case["weights"], offsets, offsets)
     found = probe.backend.kernel_curvature(expansion)(probe.put(X))
     probe.expect("kernel_curvature", found, expected.reshape(*X.shape[:2], -1))
+
+
+def _cosines(probe: Probe) -> None:
+    turns = np.r_[np.nan, np.arange(-500, 501) * 37 / 1024].reshape(2, -1)
+    found = probe.backend.cosine(probe.backend.asarray(turns.copy()))
+    probe.expect("cosine", found, np.cos(2 * np.pi * (turns % 1)))
 
 
 def _radial(probe: Probe) -> None:

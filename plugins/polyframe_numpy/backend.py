@@ -123,6 +123,11 @@ class NumpyBackend(Backend):
 
         return FusedSteps(self)
 
+    def cosine(self, turns: Array) -> Array:
+        from polyframe_numpy.kernels.cosine import cosine
+
+        return cosine(turns)
+
     def polytope_layer(self, X: Array, values: Array) -> tuple[Array, PullBack]:
         from polyframe_numpy.kernels.layers import layer
 

@@ -147,6 +147,10 @@ class Backend:
         """The four heavy steps of the fast multipole method. A plugin may give a subclass."""
         return Steps(self)
 
+    def cosine(self, turns: Array) -> Array:
+        """``cos(2 pi turns)`` of an untracked float64 array, which may be overwritten."""
+        return self.xp.cos(2 * np.pi * turns)
+
     # Dense linear algebra
 
     def matmul(self, a: Array, b: Array) -> Array:
