@@ -33,6 +33,8 @@ def distance(x, y):
 
 def kernel_function(spec):
     """The kernel as a function of distance."""
+    if "shift" in spec:
+        return real_order(mpf(spec["order"]), spec["degree"], mpf(spec["shift"]))
     if "order" in spec:
         order = spec["order"]
         sign = 1 if order in (2, 3) else -1
@@ -46,6 +48,22 @@ def kernel_function(spec):
         integral = u and mp.ci(u) - mp.euler - mp.log(u)
         b = mp.sinc(u) - mp.log(omega) - mp.euler - integral  # P1 (4)
         return (r and r**2 * (mp.log(r) - b)) + mp.cos(u) / omega**2  # P1 (3), (5)
+
+    return kernel
+
+
+def real_order(order, degree, shift):
+    """A power of r^2 + shift^2, less the whole power that the tail absorbs if that is near."""
+    h = order / 2
+    j = max(min(int(mp.nint(h)), degree, 2), 0)
+
+    def kernel(r):
+        m = r**2 + shift**2
+        if degree < 0:
+            return m**h / abs(order)
+        if h == j:
+            return m and (-1) ** (j + 1) * m**j * mp.log(m) / 2
+        return (-1) ** (j + 1) * (m**h - (m**j if abs(h - j) < 0.25 else 0)) / (2 * (h - j))
 
     return kernel
 
@@ -127,10 +145,11 @@ def smooth(X, outputs):
     return single(np.sin(X @ directions + random.normal(size=outputs)))
 
 
-def packages():
-    def cube(k, n):
-        return random.random((k, n))
+def cube(k, n):
+    return random.random((k, n))
 
+
+def packages():
     angle, t = random.random(12) * 6, np.linspace(0, 1, 9)
     cases = {
         "paper, 500 points": (cube(500, 2), 2, PAPER, {}),
@@ -155,6 +174,30 @@ def packages():
         "spherical": (np.c_[np.cos(angle), np.sin(angle)], 2, PAPER, {}),
         "one-hot": (np.eye(3), 2, PAPER, {}),
     }
+    return solved(cases)
+
+
+def real_packages():
+    cases = {
+        f"order {order:.7g}, shift {shift}": (
+            cube(40, 2) * 4,
+            2,
+            {"order": order, "degree": degree, "shift": shift},
+            {},
+        )
+        for order, degree, shift in [
+            (0.625, 0, 0.25),
+            (1.0, 0, 0.25),
+            (2 - 2.0**-20, 1, 0.0),
+            (3.375, 1, 0.0),
+            (0.0, 0, 0.5),
+            (-1.0, -1, 0.5),
+        ]
+    }
+    return solved(cases)
+
+
+def solved(cases):
     for name, (centres, outputs, spec, extra) in cases.items():
         centres = single(centres)
         low, size = centres.min(), np.ptp(centres)
@@ -182,31 +225,56 @@ def sums():
         (2, 70, 2),
     ]
     for order, n, m in shapes:
-        given = {
-            name: single((random.random(shape) - 0.5) / np.sqrt(scale))
-            for name, shape, scale in [
-                ("centres", (67, n), n),
-                ("weights", (67, m), 1),
-                ("tail", (n + 2, m), 1),
-                ("X", (5, n), n),
-            ]
-        }
-        given["X"][0] = given["centres"][-1]
-        kernel = kernel_function({"order": order})
-        centres = exact(given["centres"])
-        coefficients = exact(np.vstack([given["weights"], given["tail"]]))
+        yield f"sum/order {order}, {n} -> {m}", kernel_sum({"order": order}, n, m)
 
-        def function(x, kernel=kernel, centres=centres, coefficients=coefficients):
-            row = [*(kernel(distance(x, c)) for c in centres), 1, *x, x @ x]
-            return np.array([mp.fdot(row, column) for column in coefficients.T])
 
-        phi = np.array(
-            [[kernel(distance(a, b)) for a in centres[:20]] for b in centres[:20]], float
-        )
-        yield (
-            f"sum/order {order}, {n} -> {m}",
-            given | tabulate(function, given["X"]) | {"order": order, "phi": phi},
-        )
+def real_sums():
+    for order, degree, shift, n, m in [
+        (0.625, 0, 0.125, 2, 1),
+        (0.25, 0, 0.0, 3, 2),
+        (0.0, 0, 0.25, 2, 1),
+        (1.0, 0, 0.5, 9, 6),
+        (1.375, 1, 0.0, 1, 1),
+        (2 - 2.0**-20, 1, 0.0, 2, 2),
+        (2.25, 1, 0.0625, 17, 3),
+        (4.375, 2, 0.0, 3, 14),
+        (5.5, 2, 0.125, 2, 1),
+        (-0.375, 0, 0.125, 2, 1),
+        (-2.0, -1, 1.0, 2, 3),
+        (-7.5, -1, 0.75, 70, 2),
+    ]:
+        spec = {"order": order, "degree": degree, "shift": shift}
+        yield f"sum/order {order:.7g}, shift {shift}, {n} -> {m}", kernel_sum(spec, n, m)
+
+
+def kernel_sum(spec, n, m):
+    given = {
+        name: single((random.random(shape) - 0.5) / np.sqrt(scale))
+        for name, shape, scale in [
+            ("centres", (67, n), n),
+            ("weights", (67, m), 1),
+            ("tail", (n + 2, m), 1),
+            ("X", (5, n), n),
+        ]
+    }
+    given["X"][0] = given["centres"][-1]
+    kernel = kernel_function(spec)
+    centres = exact(given["centres"])
+    coefficients = exact(np.vstack([given["weights"], given["tail"]]))
+
+    def function(x):
+        row = [*(kernel(distance(x, c)) for c in centres), 1, *x, x @ x]
+        return np.array([mp.fdot(row, column) for column in coefficients.T])
+
+    def bend(r):
+        """Four times the second derivative by r^2."""
+        around = [kernel(mp.sqrt(r**2 + step * mp.sqrt(STEP))) for step in (-1, 0, 1)]
+        return 4 * mp.fdot(around, [1, -2, 1]) / STEP
+
+    phi = [[kernel(distance(a, b)) for a in centres[:20]] for b in centres[:20]]
+    bends = [[bend(distance(x, c)) for c in centres] for x in exact(given["X"][1:])]
+    found = {"phi": np.array(phi, float), "bend": np.array(bends, float)}
+    return given | tabulate(function, given["X"]) | found | {"kernel": json.dumps(spec)}
 
 
 def layers():
@@ -328,7 +396,7 @@ def fits():
 
 if __name__ == "__main__":
     arrays = {}
-    for source in (domains, cascades, layers, sums, packages, fits):
+    for source in (domains, cascades, layers, sums, packages, fits, real_sums, real_packages):
         for case, fields in source():
             print(case, flush=True)
             arrays |= {f"{case}/{field}": array for field, array in fields.items()}

@@ -1,5 +1,6 @@
 """Checks of each operation that a backend may override."""
 
+import json
 from collections.abc import Iterator
 from functools import partial
 
@@ -23,6 +24,7 @@ def checks() -> Iterator[Check]:
         yield Check("kernel matrix", name, partial(_matrix, case), DOUBLE)
     yield Check("kernel sums", "phi of each distance", _radial)
     yield Check("kernel sums", "cosines", _cosines, DOUBLE)
+    yield Check("kernel sums", "a shift for each member", _shifts)
     for name, case in references("layer").items():
         yield Check("cascade layer", name, partial(_layer, case))
     yield Check("cascade layer", "profiles", _profiles)
@@ -44,9 +46,13 @@ def cotangent(like: Array) -> Array:
     return np.random.default_rng(0).integers(-64, 64, like.shape) / 64
 
 
+def _phi(case: Reference) -> Radial:
+    return Radial(**json.loads(str(case["kernel"])))
+
+
 def _sums(case: Reference, probe: Probe) -> None:
     """Many rows, a NaN among them, none at all, and stacks that broadcast."""
-    backend, radial = probe.backend, Radial(int(case["order"]))
+    backend, radial = probe.backend, _phi(case)
     rows = np.arange(601) % len(case["X"])
     X, f, jacobian = (case[key][rows] for key in ("X", "f", "jacobian"))
     X[7, 0] = f[7] = jacobian[7] = np.nan
@@ -71,15 +77,14 @@ def _sums(case: Reference, probe: Probe) -> None:
 
 
 def _curvature(case: Reference, probe: Probe) -> None:
-    """A stack of queries, beside the formula; the operators' Hessians have references."""
-    radial, X = Radial(int(case["order"])), case["X"] + np.array([1, 2])[:, None, None] / 64
-    offsets = X[..., None, :] - case["centres"]
-    squared = np.sum(offsets**2, axis=-1)
-    expansion = Expansion(radial, *(probe.put(case[key]) for key in ("centres", "weights", "tail")))
-    bend = radial.slope.slope(np, squared)
+    """A stack of queries, none of them at a centre."""
+    X = case["X"][1:].reshape(2, 2, -1)
+    offsets = X[..., None, :].astype(float) - case["centres"]
+    bend = case["bend"].reshape(2, 2, -1)
     expected = np.einsum("srk,km,srki,srkj->srmij", bend, case["weights"], offsets, offsets)
-    found = probe.backend.kernel_curvature(expansion)(probe.put(X))
-    probe.expect("kernel_curvature", found, expected.reshape(*X.shape[:2], -1))
+    arrays = (probe.put(case[key]) for key in ("centres", "weights", "tail"))
+    found = probe.backend.kernel_curvature(Expansion(_phi(case), *arrays))(probe.put(X))
+    probe.expect("kernel_curvature", found, expected.reshape(2, 2, -1))
 
 
 def _cosines(probe: Probe) -> None:
@@ -100,6 +105,19 @@ def _radial(probe: Probe) -> None:
         probe.expect("radial", probe.backend.radial(radial, given), expected)
 
 
+def _shifts(probe: Probe) -> None:
+    """A stack in which only the shift differs, against the power itself."""
+    shifts = np.array([0.25, 0.5, 2.0])[:, None, None]
+    points = cotangent(np.empty((50, 3)))
+    centres, X, weights = points[:30, :2], points[30:, :2], points[:30, 2:]
+    m = np.sum((X[:, None] - centres) ** 2, axis=-1) + shifts**2
+    for order in (1.0, 1.25):
+        radial = Radial(order, degree=0, shift=probe.backend.asarray(shifts))
+        expansion = Expansion(radial, *map(probe.put, (centres, weights, np.zeros((4, 1)))))
+        found = probe.backend.kernel_sum(expansion)(probe.put(X))
+        probe.expect("kernel_sum", found, -(m ** (order / 2)) / order @ weights)
+
+
 def _matrix(case: Reference, probe: Probe) -> None:
     orders = np.stack([np.arange(20), np.arange(20)[::-1]])
     left, diagonal = cotangent(np.empty((2, 20, 8))), cotangent(np.empty((2, 20, 1)))
@@ -107,7 +125,7 @@ def _matrix(case: Reference, probe: Probe) -> None:
         case["phi"][orders[..., None], orders[:, None]] + diagonal * np.eye(20) - left @ left.mT
     )
     arrays = map(probe.put, (case["centres"][orders], diagonal, left, -left))
-    found = probe.backend.kernel_matrix(Radial(int(case["order"])), *arrays)
+    found = probe.backend.kernel_matrix(_phi(case), *arrays)
     probe.expect("kernel_matrix", found, expected)
 
 

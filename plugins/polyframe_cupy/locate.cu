@@ -17,7 +17,7 @@ kernel(const real* __restrict__ X, const real* __restrict__ G, const real* __res
        real* __restrict__ result, int r, int k, int padded, int span) {
     const int per_member = (r + BLOCK_ROWS - 1) / BLOCK_ROWS, start = blockIdx.z * span;
     const long long member = blockIdx.x / per_member, members = gridDim.x / per_member;
-    points += uses[4 * member + 2] * (N + 2) * padded;
+    points += uses[4 * member + 2] * (N + 2 + (READS > 0)) * padded;
     weights += uses[4 * member + 3] * M * padded;
     work({X + uses[4 * member] * N * r, G + uses[4 * member + 1] * M * r, points, weights,
           MODE == GRADIENT ? points : weights,
@@ -25,6 +25,15 @@ kernel(const real* __restrict__ X, const real* __restrict__ G, const real* __res
           r, k, padded, (int)(blockIdx.x % per_member * BLOCK_ROWS), (int)(blockIdx.y * COLUMNS),
           start, min(start + span, padded)});
 }
+
+// The constants that `radial` and `scaled` take, kept in registers.
+struct Numbers {
+    real of[READS + 1];
+
+    __device__ Numbers(const Block& b) {
+        UNROLLED(i, READS) of[i] = b.points[(long long)(N + 2) * b.padded + i];
+    }
+};
 
 // An entry of a transposed matrix.
 __device__ inline const real& at(const real* matrix, int row, int stride, int column) {

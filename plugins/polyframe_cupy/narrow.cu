@@ -23,6 +23,7 @@ __device__ inline void meet(real (&tile)[ROWS][GROUP], const Block& b, const rea
 
 __device__ inline void work(const Block& b) {
     const int top = b.top + threadIdx.x;
+    const Numbers numbers(b);
     int rows[ROWS];
     UNROLLED(i, ROWS) rows[i] = min(top + i * THREADS, b.r - 1);
     real totals[ROWS][COLUMNS] = {};
@@ -31,12 +32,12 @@ __device__ inline void work(const Block& b) {
         real phi[ROWS][GROUP], pulled[ROWS][GROUP] = {};
         EACH_PAIR phi[i][p] = TINY;
         meet<N, true>(phi, b, b.X, rows, b.points, first);
-        EACH_PAIR phi[i][p] = radial<HALVES, LOG>(phi[i][p], SHIFT);
+        EACH_PAIR phi[i][p] = radial(phi[i][p], numbers.of);
         if (MODE != SUM) meet<M, false>(pulled, b, b.G, rows, b.weights, first);
         if (MODE == MATRIX) {
             EACH_PAIR if (first + p < b.k)
                 b.result[(long long)(first + p) * b.r + rows[i]] =
-                    phi[i][p] * (real)FACTOR + pulled[i][p];
+                    scaled(phi[i][p], numbers.of) + pulled[i][p];
             continue;
         }
         if (MODE == GRADIENT) EACH_PAIR phi[i][p] *= pulled[i][p];
@@ -53,5 +54,5 @@ __device__ inline void work(const Block& b) {
 
     if (MODE == MATRIX) return;
     UNROLLED(i, ROWS) UNROLLED(t, COLUMNS) if (top + i * THREADS < b.r && b.left + t < WIDTH)
-        b.result[(long long)rows[i] * WIDTH + b.left + t] = totals[i][t] * (real)FACTOR;
+        b.result[(long long)rows[i] * WIDTH + b.left + t] = scaled(totals[i][t], numbers.of);
 }

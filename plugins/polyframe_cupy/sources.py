@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass
 from importlib.resources import files
+from typing import Any
 
-from polyframe.backend import launch, polytope
-from polyframe.backend.launch import Variant
-from polyframe.backend.radial import log2_series
+from polyframe.backend import launch
+from polyframe.backend.launch import Variant, layer_formulas
+from polyframe.formulas.listing import write
 
 THREADS = 128
 
@@ -34,19 +35,25 @@ def sums(variant: Variant, capability: int) -> Sums:
     names = {name: getattr(launch, name) for name in ("SUM", "GRADIENT", "MATRIX")}
     names |= {"THREADS": THREADS, "BLOCK_ROWS": rows, "CAPABILITY": capability}
     names |= {"DIFFERENCES": variant.differences} | variant.constants | tile
-    text = _assemble(variant.single, names, "locate.cu", "wide.cu" if wide else "narrow.cu")
+    parts = "locate.cu", "wide.cu" if wide else "narrow.cu"
+    text = _assemble(variant.single, names, variant.formulas, *parts)
     return Sums(text, rows, tile["COLUMNS"])
 
 
 def layer(inputs: int, single: bool, backward: bool) -> str:
     """The kernel of a cascade layer."""
-    numbers = ", ".join(f"(real){number!r}" for number in polytope.cardinal(inputs).flat)
-    names = {"N": inputs, "BACKWARD": backward, "CARDINAL": numbers, "TINY": 1e-30}
-    return _assemble(single, names, "polytope.cu")
+    formulas = layer_formulas(inputs, single, backward)
+    return _assemble(single, {"N": inputs, "BACKWARD": backward}, formulas, "polytope.cu")
 
 
-def _assemble(single: bool, names: dict[str, object], *parts: str) -> str:
-    names = names | {"SINGLE": single, "SERIES": ", ".join(map(repr, log2_series(7)))}
-    lines = [f"#define {k} {int(v) if isinstance(v, bool) else v}" for k, v in names.items()]
-    texts = [files(__package__).joinpath(name).read_text() for name in ("radial.cu", *parts)]
-    return "\n".join([f"typedef {'float' if single else 'double'} real;", *lines, *texts])
+def _assemble(single: bool, names: dict[str, Any], formulas: dict[str, Any], *parts: str) -> str:
+    lines = [f"typedef {'float' if single else 'double'} real;"]
+    for name, value in (names | {"SINGLE": single}).items():
+        lines.append(f"#define {name} {int(value) if isinstance(value, bool) else value}")
+    lines.append(_read("primitives.cu"))
+    lines += [write("c", name, formula) for name, formula in formulas.items()]
+    return "\n".join([*lines, *map(_read, parts)])
+
+
+def _read(name: str) -> str:
+    return files(__package__).joinpath(name).read_text()

@@ -78,6 +78,7 @@ struct alignas(2 * sizeof(real)) Pair { real of[2]; };
 __device__ inline void work(const Block& b) {
     const int g = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
     const int top = b.top + threadIdx.x / 32 * 16 * TILES + g;
+    const Numbers numbers(b);
     int rows[TILES][2];
     real norms[TILES][2], totals[COLUMNS / 8][TILES][4] = {};
     UNROLLED(i, TILES) UNROLLED(half, 2) {
@@ -102,7 +103,7 @@ __device__ inline void work(const Block& b) {
             queries.meet(phi, b.points, first);
             EACH_ENTRY phi[i][e] = max(norms[i][e / 2] + squares.of[e % 2] - 2 * phi[i][e], (real)TINY);
         }
-        EACH_ENTRY phi[i][e] = radial<HALVES, LOG>(phi[i][e], SHIFT);
+        EACH_ENTRY phi[i][e] = radial(phi[i][e], numbers.of);
         if (MODE == GRADIENT) {
             cotangents.meet(pulled, b.weights, first);
             EACH_ENTRY phi[i][e] *= pulled[i][e];
@@ -121,6 +122,6 @@ __device__ inline void work(const Block& b) {
     UNROLLED(t, COLUMNS / 8) EACH_ENTRY {
         const int row = top + 16 * i + 8 * (e / 2), output = b.left + 8 * t + column + e % 2;
         if (row < b.r && output < WIDTH)
-            b.result[(long long)row * WIDTH + output] = totals[t][i][e] * (real)FACTOR;
+            b.result[(long long)row * WIDTH + output] = scaled(totals[t][i][e], numbers.of);
     }
 }

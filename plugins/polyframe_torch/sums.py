@@ -4,7 +4,6 @@ import triton
 import triton.language as tl
 
 from polyframe.backend import launch
-from polyframe_torch.radial import radial
 
 _GRADIENT, _MATRIX = tl.constexpr(launch.GRADIENT), tl.constexpr(launch.MATRIX)
 _SIZES = ["r", "k"]
@@ -13,7 +12,8 @@ _SIZES = ["r", "k"]
 @triton.jit
 def _locate(
     X: tl.tensor, G: tl.tensor, points: tl.tensor, weights: tl.tensor, uses: tl.tensor,
-    r: tl.tensor, padded: tl.tensor, N: tl.constexpr, M: tl.constexpr, ROWS: tl.constexpr,
+    r: tl.tensor, padded: tl.tensor, N: tl.constexpr, M: tl.constexpr, READS: tl.constexpr,
+    ROWS: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
     """This block's matrices, its member, the number of members, and its rows."""
     per_member = tl.cdiv(r, ROWS)
@@ -21,7 +21,7 @@ def _locate(
     uses += 4 * member
     X += tl.load(uses) * N * r
     G += tl.load(uses + 1) * M * r
-    points += tl.load(uses + 2) * (N + 2) * padded
+    points += tl.load(uses + 2) * (N + 3 if READS else N + 2) * padded
     weights += tl.load(uses + 3) * M * padded
     rows = tl.program_id(0) % per_member * ROWS + tl.arange(0, ROWS)
     return X, G, points, weights, member, (tl.num_programs(0) // per_member).to(tl.int64), rows
@@ -31,14 +31,17 @@ def _locate(
 def narrow(
     X: tl.tensor, G: tl.tensor, points: tl.tensor, weights: tl.tensor, uses: tl.tensor,
     result: tl.tensor, r: tl.tensor, k: tl.tensor, padded: tl.tensor, span: tl.tensor,
-    MODE: tl.constexpr, N: tl.constexpr, M: tl.constexpr, WIDTH: tl.constexpr, HALVES: tl.constexpr,
-    LOG: tl.constexpr, SHIFT: tl.constexpr, TINY: tl.constexpr, FACTOR: tl.constexpr,
+    MODE: tl.constexpr, N: tl.constexpr, M: tl.constexpr, WIDTH: tl.constexpr, READS: tl.constexpr,
+    TINY: tl.constexpr, RADIAL: tl.constexpr, SCALED: tl.constexpr,
     ROWS: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     """For few columns: each thread keeps its rows in registers, and reads one centre at a time."""
     X, G, points, weights, member, members, rows = _locate(
-        X, G, points, weights, uses, r, padded, N, M, ROWS
+        X, G, points, weights, uses, r, padded, N, M, READS, ROWS
     )
+    numbers: tl.tuple = ()
+    for i in tl.static_range(READS):
+        numbers += (tl.load(points + (N + 2) * padded + i),)
     zero = tl.zeros([ROWS], X.dtype.element_ty)
     x: tl.tuple = ()
     g: tl.tuple = ()
@@ -58,7 +61,7 @@ def narrow(
             for j in tl.static_range(N):
                 difference = x[j] - tl.load(points + j * padded + first + p)
                 squared += difference * difference
-            phi = radial(squared, HALVES, LOG, SHIFT, TINY)
+            phi = RADIAL(squared, numbers)
             if MODE == _GRADIENT:
                 pulled = g[0] * tl.load(weights + first + p)
                 for t in tl.static_range(1, M):
@@ -74,7 +77,7 @@ def narrow(
         totals = updated
     result += ((tl.program_id(2) * members + member) * r + rows) * WIDTH
     for t in tl.static_range(WIDTH):
-        tl.store(result + t, totals[t] * FACTOR, rows < r)
+        tl.store(result + t, SCALED(totals[t], numbers), rows < r)
 
 
 @triton.jit
@@ -115,15 +118,18 @@ def _inner(
 def wide(
     X: tl.tensor, G: tl.tensor, points: tl.tensor, weights: tl.tensor, uses: tl.tensor,
     result: tl.tensor, r: tl.tensor, k: tl.tensor, padded: tl.tensor, span: tl.tensor,
-    MODE: tl.constexpr, N: tl.constexpr, M: tl.constexpr, WIDTH: tl.constexpr, HALVES: tl.constexpr,
-    LOG: tl.constexpr, SHIFT: tl.constexpr, TINY: tl.constexpr, FACTOR: tl.constexpr,
+    MODE: tl.constexpr, N: tl.constexpr, M: tl.constexpr, WIDTH: tl.constexpr, READS: tl.constexpr,
+    TINY: tl.constexpr, RADIAL: tl.constexpr, SCALED: tl.constexpr,
     ROWS: tl.constexpr, GROUP: tl.constexpr, COLUMNS: tl.constexpr, N_DEPTH: tl.constexpr,
     M_DEPTH: tl.constexpr, DIFFERENCES: tl.constexpr,
 ) -> None:  # fmt: skip
     """For many columns: tiles of rows by centres, with the products on the tensor cores."""
     X, G, points, weights, member, members, rows = _locate(
-        X, G, points, weights, uses, r, padded, N, M, ROWS
+        X, G, points, weights, uses, r, padded, N, M, READS, ROWS
     )
+    numbers: tl.tuple = ()
+    for i in tl.static_range(READS):
+        numbers += (tl.load(points + (N + 2) * padded + i),)
     zero = tl.zeros([ROWS, GROUP], X.dtype.element_ty)
     totals = tl.zeros([ROWS, COLUMNS], X.dtype.element_ty)
     norms = tl.zeros([ROWS], X.dtype.element_ty)
@@ -144,9 +150,10 @@ def wide(
             squared = norms[:, None] + tl.load(points + (N + 1) * padded + near)[None, :]
             squared -= 2.0 * _inner(X, points, r, padded, rows, near, zero, N, N_DEPTH)
             squared = tl.maximum(squared, zero + TINY)
-        phi = radial(squared, HALVES, LOG, SHIFT, TINY)
+        phi = RADIAL(squared, numbers)
         if MODE == _MATRIX:
-            entries = _inner(G, weights, r, padded, rows, near, phi * FACTOR, M, M_DEPTH)
+            phi = SCALED(phi, numbers)
+            entries = _inner(G, weights, r, padded, rows, near, phi, M, M_DEPTH)
             inside = (rows[:, None] < r) & (near[None, :] < k)
             tl.store(result + (member * k + near[None, :]) * r + rows[:, None], entries, inside)
         else:
@@ -157,4 +164,5 @@ def wide(
     if MODE != _MATRIX:
         columns = left + tl.arange(0, COLUMNS)[None, :]
         result += ((tl.program_id(2) * members + member) * r + rows[:, None]) * WIDTH
-        tl.store(result + columns, totals * FACTOR, (rows[:, None] < r) & (columns < WIDTH))
+        totals = SCALED(totals, numbers)
+        tl.store(result + columns, totals, (rows[:, None] < r) & (columns < WIDTH))

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 
@@ -114,16 +113,3 @@ def _cin(xp: Namespace, u: Array) -> Array:
         real, imaginary = 2 * j - 1 - ratio * real, far + ratio * imaginary
     minus_ci = (real * xp.cos(far) - imaginary * xp.sin(far)) / (real**2 + imaginary**2)
     return xp.where(u > 4, np.euler_gamma + xp.log(far) + minus_ci, series)
-
-
-@cache
-def log2_series(terms: int, reach: float = 3 - 2 * math.sqrt(2)) -> tuple[float, ...]:
-    """Coefficients, lowest first, of the polynomial p that fused kernels take logarithms with.
-
-    With s = (t - 1) / (t + 1) at most `reach` in size, log2 t = s p(s^2). The default covers t from
-    sqrt(1/2) to sqrt(2), where seven terms give the precision of float64.
-    """
-    largest = reach**2
-    taylor = np.polynomial.Polynomial(2 / np.arange(1, 32, 2) / math.log(2))
-    economised = taylor.convert(domain=[0, largest], kind=np.polynomial.Chebyshev).truncate(terms)
-    return tuple(map(float, economised.convert(kind=np.polynomial.Polynomial).coef))

@@ -26,6 +26,9 @@ class Arithmetic(Protocol):
     def sqrt(self, x: Number) -> Number:
         """The square root."""
 
+    def at_least(self, x: Number, limit: float) -> Number:
+        """The larger of the two. What becomes of a NaN is left open."""
+
     def where(self, condition: Number, chosen: Number, other: Number) -> Number:
         """Pick by a comparison. `chosen` may be a Python float."""
 
@@ -45,6 +48,9 @@ class ArrayArithmetic:
 
     def sqrt(self, x: Number) -> Number:
         return self.xp.sqrt(x)
+
+    def at_least(self, x: Number, limit: float) -> Number:
+        return self.where(x < limit, limit, x)
 
     def where(self, condition: Number, chosen: float, other: Number) -> Number:
         return self.xp.where(condition, self.xp.full_like(other, chosen), other)

@@ -42,6 +42,10 @@ class SeriesArithmetic(ABC):
         """See `Arithmetic.sqrt`."""
 
     @abstractmethod
+    def at_least(self, x: Number, limit: float) -> Number:
+        """See `Arithmetic.at_least`."""
+
+    @abstractmethod
     def where(self, condition: Number, chosen: Number, other: Number) -> Number:
         """See `Arithmetic.where`."""
 
@@ -67,8 +71,13 @@ class SeriesArithmetic(ABC):
         rounded = y + rounder
         fraction = y - (rounded - rounder)
         power = self.as_exponent(rounded)
-        series = _horner(_exp2_series(float(self.info.eps)), fraction)
+        series = _horner(_exp2_series(0.5, float(self.info.eps)), fraction)
         return (power * fraction) * series + (power - one)
+
+
+def exp2_less_near_zero(y: Number, reach: float, eps: float) -> Number:
+    """``2**y - 1``, to this relative precision, for y up to `reach` in size."""
+    return y * _horner(_exp2_series(reach, eps), y)
 
 
 def _horner(coefficients: Sequence[float], x: Number) -> Number:
@@ -87,10 +96,10 @@ def _log2_series(reach: float, eps: float) -> tuple[float, ...]:
 
 
 @cache
-def _exp2_series(eps: float) -> tuple[float, ...]:
-    """The polynomial p with ``2^f - 1 = f p(f)``, for f up to 1/2 in size."""
+def _exp2_series(reach: float, eps: float) -> tuple[float, ...]:
+    """The polynomial p with ``2^f - 1 = f p(f)``, for f up to `reach` in size."""
     taylor = [LN2**i / math.factorial(i) for i in range(1, 18)]
-    return _economised(taylor, (-0.5, 0.5), 2 * eps)
+    return _economised(taylor, (-reach, reach), 2 * eps)
 
 
 def _economised(

@@ -44,6 +44,9 @@ class VectorArithmetic(SeriesArithmetic):
     def sqrt(self, x: Value) -> Value:
         return x.sqrt()
 
+    def at_least(self, x: Value, limit: float) -> Value:
+        return x.at_least(limit)
+
     def where(self, condition: Value, chosen: Value | float, other: Value) -> Value:
         return condition.choose(other.like(chosen), other)
 

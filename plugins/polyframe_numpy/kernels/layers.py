@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from polyframe.backend.arrays import Array, stack_members
-from polyframe.backend.polytope import PullBack, cardinal
+from polyframe.backend.arrays import Array, check_layout, stack_members
+from polyframe.backend.polytope import PullBack
+from polyframe.formulas.polytope import cardinal
 from polyframe_numpy.kernels.polytope import BYTES, kernel, scratch_bytes
 from polyframe_numpy.threads import share
 
 
 @cache
 def _numbers(inputs: int, dtype: np.dtype[Any]) -> Array:
-    return np.array([*cardinal(inputs).flat, 0.5 / inputs], dtype)
+    return np.array(cardinal(inputs), dtype)
 
 
 def layer(X: Array, values: Array) -> tuple[Array, PullBack]:
     """See `Backend.polytope_layer`. Results are stored by column, as the next layer wants them."""
     (r, n), m, dtype = X.shape[-2:], values.shape[-1], X.dtype
-    if (values.shape[-2], values.dtype) != (2 * n + 1, dtype):  # the kernels check no bounds
-        raise ValueError(f"{values.dtype} values {values.shape} do not fit {dtype} X {X.shape}")
+    check_layout("values", values, dtype, 2 * n + 1, m)
     stack, uses = stack_members(X.shape[:-2], values.shape[:-2])
     shared = _numbers(n, dtype), uses, np.ascontiguousarray(X.mT), np.ascontiguousarray(values)
     lanes = BYTES // dtype.itemsize
@@ -38,7 +38,7 @@ def layer(X: Array, values: Array) -> tuple[Array, PullBack]:
         first = np.empty((*stack, n, r * by_input), dtype)
         second = np.zeros((*stack, (2 * n + 1) * by_values, padded), dtype)
         if wanted := by_input + 2 * by_values:
-            G = np.ascontiguousarray(G.mT, dtype)
+            G = np.ascontiguousarray(np.broadcast_to(G, (*stack, r, m)).mT, dtype)
             share(work, len(uses), 2 * nanoseconds, wanted, first, G, second)
         return first.mT, second[..., :m]
 

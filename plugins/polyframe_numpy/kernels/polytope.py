@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from polyframe.formulas.polytope import Cardinal, Steps
 from polyframe_numpy.jit.arithmetic import VectorArithmetic
 from polyframe_numpy.jit.lanes import Size, contract
 from polyframe_numpy.jit.tracing import VECTOR_BYTES, Trace, compiled
@@ -24,13 +25,8 @@ def scratch_bytes(inputs: int, padded_outputs: int) -> int:
     return VECTOR_BYTES + BYTES * (5 * inputs + 2 * padded_outputs + 2)
 
 
-def logarithm(trace: Trace, m: Value) -> Value:
-    math = VectorArithmetic(trace)
-    return math.where(m <= float(math.info.smallest_normal), 0.0, math.log(m) * math.nats)
-
-
 class _Rows:
-    """A vector of rows in one layer. The formulas are those of `polyframe.backend.polytope`."""
+    """A vector of rows in one layer. `Steps` has the formulas."""
 
     def __init__(self, trace: Trace, scratch: Value, numbers: Value, n: Value, m: Value) -> None:
         self.trace, self.n, self.m, self.k = trace, n, m, 2 * n + 1
@@ -64,27 +60,29 @@ class _Rows:
             for j in trace.range(width):
                 columns[j * r + lane] = trace.as_scalars(vectors + j)[lane]
 
+    def steps(self) -> Steps:
+        """The constants are read where they are used, or they would crowd the registers."""
+        constants = (self.trace.at(self.numbers, i) for i in range(len(Cardinal._fields)))
+        return Steps(VectorArithmetic(self.trace), Cardinal(*constants))
+
     def basis(self) -> None:
-        """Fill `H`, and `logs` with the logarithm of each squared distance."""
+        """Fill `H`, and `logs` with `Steps.log` of each squared distance."""
         trace, n, x, H, logs = self.trace, self.n, self.x, self.H, self.logs
+        steps = self.steps()
         totals = trace.registers(2)
         for j in trace.range(n):
             totals[0] = totals[0] + x[j] * x[j]
         q = totals[0]
-        logs[0], far = logarithm(trace, q), q + 1.0
+        logs[0] = steps.log(q)
         for j in trace.range(n):
-            for p, m in ((j + 1, far - x[j] * 2.0), (j + n + 1, far + x[j] * 2.0)):
-                logs[p] = logarithm(trace, m)
-                H[p] = logs[p] * m * 0.5
+            for p, m in zip((j + 1, j + n + 1), steps.squares(q, x[j]), strict=True):
+                logs[p] = log = steps.log(m)
+                H[p] = steps.phi(m, log)
             totals[1] = totals[1] + (H[j + 1] + H[j + n + 1])
-        h = [self.trace.at(self.numbers, i) for i in range(12)]
-        phi, mean = logs[0] * q * 0.5, totals[1] * h[11]
-        H[0], vertex = (a * phi + b * mean + c * q + d for a, b, c, d in (h[:4], h[4:8]))
-        own, opposite, linear = h[8:11]
+        steps = self.steps()
+        H[0], vertex = steps.common(q, steps.phi(q, logs[0]), totals[1])
         for j in trace.range(n):
-            plus, minus, odd = H[j + 1], H[j + n + 1], linear * x[j]
-            H[j + 1] = vertex + odd + own * plus + opposite * minus
-            H[j + n + 1] = vertex - odd + own * minus + opposite * plus
+            H[j + 1], H[j + n + 1] = steps.vertices(vertex, H[j + 1], H[j + n + 1], x[j])
 
     def forward(self, values: Memory) -> None:
         """Fill `by_output` with H times the values."""
@@ -130,18 +128,17 @@ class _Rows:
             G.__setitem__,
             together=_TOGETHER,
         )
-        totals, h = trace.registers(2), [self.trace.at(self.numbers, i) for i in range(12)]
+        steps = self.steps()
+        totals = trace.registers(2)
         for j in trace.range(n):
             totals[0] = totals[0] + (G[j + 1] + G[j + n + 1])
-        by_phi, by_mean, by_q = (h[i] * G[0] + h[4 + i] * totals[0] for i in range(3))
-        shared, (own, opposite, linear) = by_mean * h[11], h[8:11]
+        by_total = steps.by_total(G[0], totals[0])
         for j in trace.range(n):
-            by_plus, by_minus = G[j + 1], G[j + n + 1]
-            plus = (logs[j + 1] + 1.0) * (shared + own * by_plus + opposite * by_minus)
-            minus = (logs[j + n + 1] + 1.0) * (shared + own * by_minus + opposite * by_plus)
-            totals[1] = totals[1] + (plus + minus)
-            G[j + 1] = minus - plus + linear * (by_plus - by_minus)
-        along = (logs[0] + 1.0) * by_phi + by_q * 2.0 + totals[1]
+            plus = steps.slope(None, logs[j + 1])
+            minus = steps.slope(None, logs[j + n + 1])
+            pull, G[j + 1] = steps.pulls(plus, minus, by_total, G[j + 1], G[j + n + 1])
+            totals[1] = totals[1] + pull
+        along = steps.along(steps.slope(None, logs[0]), G[0], totals[0], totals[1])
         for j in trace.range(n):
             x[j] = x[j] * along + G[j + 1]
 
@@ -150,7 +147,7 @@ class _Rows:
 def kernel(backward: bool, dtype: np.dtype[Any]) -> Callable[..., None]:
     """Compile a kernel. Each array is contiguous, and passed as its ``id``.
 
-    `numbers` are the layer's eleven, then 1 / 2n. `uses` says which matrix of X and of the values
+    `numbers` are the layer's `Cardinal`. `uses` says which matrix of X and of the values
     each member takes. A work item is a vector of rows of one member; going backward, the items of
     a member add to the same `totals`, so they must not be split between threads. The bits 1
     and 2 of `wanted` ask for the gradients by X and by the values.

@@ -8,12 +8,13 @@ from polyframe.backend import polytope
 from polyframe.backend.arrays import Array, same_stack
 from polyframe.backend.base import Backend
 from polyframe.data import Schema
+from polyframe.formulas.polytope import B, C
 from polyframe.operators.base import FUNCTION
 from polyframe.operators.splines.kernel import Kernel
 from polyframe.operators.splines.package import Package
 from polyframe.storage import Floats, require, stored
 
-_KERNEL = Kernel(b=polytope.B, c=polytope.C)
+_KERNEL = Kernel(b=B, c=C)
 
 
 @stored("layer", **FUNCTION, values=Floats("... k m", single=True, attribute="_given"))
