@@ -42,12 +42,18 @@ def backends() -> None:
     """List the installed backends, with their devices or why they are unavailable."""
     for status in choice.backends():
         print(f"{status.name:8} {status.problem or ', '.join(status.devices)}")
+        if status.remark:
+            print(f"{'':8} {status.remark}")
 
 
 @app.command()
 def check(
     backend: Annotated[
         str | None, typer.Argument(help=f"{_BACKEND} By default, all that are available.")
+    ] = None,
+    areas: Annotated[
+        list[str] | None,
+        typer.Option("--area", help="Run only this area, such as 'kernel sums'. May be repeated."),
     ] = None,
     report: Annotated[
         Path | None, typer.Option("--json", help="Also write every outcome to this file.")
@@ -58,17 +64,19 @@ def check(
 
     names = [backend] if backend else [d for status in choice.backends() for d in status.devices]
     with _brief_errors():
-        results = {name: run(name) for name in names}
+        results = {name: run(name, areas=areas or ()) for name in names}
     table = Table("area", "dtype", "tolerance", *names, title="worst error, and checks passed")
-    for key in sorted({(o.area, o.dtype, o.tolerance) for o in results[names[0]]}):
+    outcomes = [(name, outcome) for name, found in results.items() for outcome in found]
+    for key in sorted({(o.area, o.dtype, o.tolerance) for _, o in outcomes}):
         groups = ([o for o in found if (o.area, o.dtype) == key[:2]] for found in results.values())
         cells = (
             f"{max(o.error for o in own):.1e} {sum(not o.failure for o in own)}/{len(own)}"
+            if own
+            else "not offered"
             for own in groups
         )
         table.add_row(*key[:2], f"{key[2]:.0e}", *cells)
     console.print(table)
-    outcomes = [(name, outcome) for name, found in results.items() for outcome in found]
     failures = [f"{name}: {outcome}" for name, outcome in outcomes if outcome.failure]
     print(*failures, f"{len(outcomes) - len(failures)} passed, {len(failures)} failed", sep="\n")
     if report:

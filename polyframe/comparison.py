@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from polyframe.backend.arrays import Array
+from polyframe.backend.base import Backend
 from polyframe.backend.choice import backends
 from polyframe.data.inputs import on_host
 from polyframe.errors import InputError
@@ -61,6 +62,8 @@ class Comparisons(list[Comparison]):
 def compare(op: Function | Domain, X: Any) -> Comparisons:
     """Evaluate `op`, or score it if it is a `Domain`, on each available backend and device.
 
+    Backends may share a tuned kernel, so the last row, "generic", is plain array code on NumPy.
+
     Examples
     --------
     >>> import polyframe as pf
@@ -73,9 +76,12 @@ def compare(op: Function | Domain, X: Any) -> Comparisons:
     expected, rows = _answer(op, X), Comparisons()
     precision = expected.dtype.name, TOLERANCES[expected.dtype.name]
     scale = np.max(np.abs(expected), initial=0, where=np.isfinite(expected)) or 1.0
-    for device in (device for status in backends() for device in status.devices):
+    devices = [device for status in backends() for device in status.devices]
+    targets: list[str | Backend] = [*devices, Backend("generic", np, "cpu")]
+    for target in targets:
+        device = str(target)
         try:
-            moved = op.to(device)
+            moved = op.to(target)
             _answer(moved, X)
             start = time.perf_counter()
             found = _answer(moved, X)

@@ -138,6 +138,26 @@ def test_compare_reports_agreement_and_disagreement(field, monkeypatch):
     assert {(line[0], line[-1]) for line in table} >= {("numpy", "passed"), ("torch:cpu", "FAILED")}
 
 
+def test_compare_catches_a_kernel_that_backends_share(field, monkeypatch):
+    centres, values, X = field
+    package = pf.Package(centres, values).to(pf.Backend("plain", np, "cpu")).to("numpy")
+    right = package.backend.kernel_sum
+    monkeypatch.setattr(package.backend, "kernel_sum", lambda e: lambda X: 1.01 * right(e)(X))
+    verdicts = {row.backend: row.passed for row in pf.compare(package, X)}
+    assert (verdicts["torch:cpu"], verdicts["generic"]) == (True, False)
+
+
+def test_a_reversed_array_crosses_between_libraries_on_one_device():
+    code = """
+import numpy as np, torch, polyframe as pf
+from polyframe.backend.choice import load, move
+target = load("torch:cpu")
+target.place = "cuda:0"  # so that the array goes by DLPack, as CuPy's do
+print(move(np.arange(3.0)[::-1], pf.Backend("other", np, "cpu", "cuda:0"), target).tolist())
+"""
+    assert python(code) == [2, 1, 0]
+
+
 @pytest.mark.parametrize("name", GPUS)
 def test_gpu_work_follows_the_current_stream(field, name):
     """The query is written late on a side stream, so work on any other would read zeros."""

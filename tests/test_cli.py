@@ -27,11 +27,13 @@ def test_backends_are_listed():
 
 
 def test_check_exits_with_the_verdict(monkeypatch, tmp_path):
-    assert invoke("check", "numpy").exit_code == 0
+    command = "check", "numpy", "--area", "linear algebra", "--area", "Cascade"
+    assert invoke(*command).exit_code == 0
     monkeypatch.setattr(NumpyBackend, "cholesky", NumpyBackend.pivoted)
-    result = invoke("check", "numpy", "--json", str(tmp_path / "report"))
+    result = invoke(*command, "--json", str(tmp_path / "report"))
     rows = json.loads((tmp_path / "report").read_text())
     assert "failed factorisation" in [row["name"] for row in rows if row["failure"]]
+    assert {row["area"] for row in rows} == {"linear algebra", "Cascade"}
     assert result.exit_code == 1
     assert "should raise FactorisationError" in result.output
 

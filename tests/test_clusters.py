@@ -71,9 +71,17 @@ def test_a_small_dask_array_gives_the_usual_spline(cluster, field):
 
 
 def test_two_ranks_train_as_one(tmp_path):
+    # A thread of the process group that is still alive at exit aborts the rank now and then.
+    (tmp_path / "checked.py").write_text(f"""
+import pathlib, runpy
+kept = runpy.run_path({str(EXAMPLE)!r})
+threads = [name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")]
+assert not [name for name in threads if "gloo" in name], threads
+""")
+
     def run(ranks):
         launcher = "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
-        command = [sys.executable, "-m", *launcher, f"--nproc-per-node={ranks}", EXAMPLE]
+        command = [sys.executable, "-m", *launcher, f"--nproc-per-node={ranks}", "checked.py"]
         subprocess.run(command, cwd=tmp_path, check=True, timeout=300)
         return pf.load(tmp_path / "cascade.safetensors")
 

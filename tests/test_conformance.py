@@ -2,15 +2,18 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from conftest import Strict
 
 import polyframe as pf
 import polyframe_conformance
 from polyframe_conformance.test_backend import test_conforms  # noqa: F401
 from polyframe_numpy.backend import NumpyBackend
+from polyframe_torch.cpu import CpuBackend
 
 
 class Inaccurate(NumpyBackend):
@@ -64,23 +67,53 @@ class WrongDevice(Strict):
         return super().polytope_basis(X).to_device(self.xp.Device("device2"))
 
 
+class IgnoresShift(NumpyBackend):
+    def kernel_sum(self, expansion):
+        return super().kernel_sum(replace(expansion, radial=replace(expansion.radial, shift=0.0)))
+
+
+class NegatedGradients(CpuBackend):
+    def __init__(self):
+        super().__init__(torch.device("cpu"))
+
+    def differentiable(self, forward, backward, *arrays):
+        return super().differentiable(forward, lambda *given: -backward(*given), *arrays)
+
+
+class OnceDifferentiable(NegatedGradients):
+    def differentiable(self, forward, backward, *arrays):
+        def constant(by, *given):
+            return backward(by, *given).detach() + 0 * given[2].sum()
+
+        return CpuBackend.differentiable(self, forward, constant, *arrays)
+
+
 @pytest.mark.parametrize(
-    ("wrong", "finding"),
+    ("wrong", "area", "finding"),
     [
-        (Inaccurate, r"kernel_sum\[.* an error of 1.0e-08"),
-        (WrongGradient, r"kernel_gradient\["),
-        (HidesNan, "should be nan"),
-        (Upcasts, "polytope_basis has dtype float64"),
-        (Overwrites, "was modified"),
-        (NeverFails, "should raise FactorisationError"),
-        (ForeignError, "failed factorisation .*LinAlgError"),
-        (Unsorted, r"search\["),
-        (WrongDevice, "polytope_basis has device"),
+        (Inaccurate, "kernel sums", r"kernel_sum\[.* an error of 1.0e-08"),
+        (WrongGradient, "kernel sums", r"kernel_gradient\["),
+        (HidesNan, "kernel sums", "should be nan"),
+        (IgnoresShift, "kernel sums", r"shift 0.125.*kernel_sum\["),
+        (Upcasts, "cascade layer", "polytope_basis has dtype float64"),
+        (Overwrites, "linear algebra", "was modified"),
+        (NeverFails, "linear algebra", "should raise FactorisationError"),
+        (ForeignError, "linear algebra", "failed factorisation .*LinAlgError"),
+        (Unsorted, "neighbours", r"search\["),
+        (WrongDevice, "cascade layer", "polytope_basis has device"),
+        (NegatedGradients, "autograd", r"the gradient by X\["),
+        (OnceDifferentiable, "autograd", r"the second gradient by X\["),
     ],
 )
-def test_a_wrong_backend_is_caught(wrong, finding):
+def test_a_wrong_backend_is_caught(wrong, area, finding):
     with pytest.raises(polyframe_conformance.ConformanceError, match=finding):
-        polyframe_conformance.check(wrong())
+        polyframe_conformance.check(wrong(), areas=[area])
+
+
+def test_an_area_without_checks_is_refused():
+    for area in ("sums", "autograd"):
+        with pytest.raises(pf.InputError, match=f"{area}'; its areas are kernel sums"):
+            polyframe_conformance.run("numpy", areas=[area])
 
 
 def test_a_missing_backend_fails():

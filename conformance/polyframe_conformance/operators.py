@@ -28,14 +28,15 @@ def checks() -> Iterator[Check]:
         yield Check("Domain", name, partial(_domain, case))
 
 
-def _make(probe: Probe, case: Reference, **changed: Array) -> pf.Package:
-    spec, case = json.loads(str(case["kernel"])), case | changed
+def make_package(probe: Probe, case: Reference, **placed: Array) -> pf.Package:
+    """The case's package, with any of its arrays replaced by one on the backend."""
+    spec = json.loads(str(case["kernel"]))
     if spec is None or "b" in spec:
         kernel = spec and pf.Kernel(**spec)
     else:
         kernel = pf.Kernel.classical(**spec) if "order" in spec else pf.Kernel.from_cutoff(**spec)
-    centres, values, smoothing = (probe.put(case[k]) for k in ("centres", "values", "smoothing"))
-    return pf.Package(centres, values, kernel=kernel, smoothing=smoothing, backend=probe.backend)
+    arrays = {key: probe.put(case[key]) for key in ("centres", "values", "smoothing")}
+    return pf.Package(**(arrays | placed), kernel=kernel, backend=probe.backend)
 
 
 def expect_function(probe: Probe, op: Function, case: Reference, span: float) -> None:
@@ -49,7 +50,7 @@ def expect_function(probe: Probe, op: Function, case: Reference, span: float) ->
 
 
 def _package(case: Reference, probe: Probe) -> None:
-    package, span = _make(probe, case), float(np.ptp(case["values"]))
+    package, span = make_package(probe, case), float(np.ptp(case["values"]))
     expect_function(probe, package, case, span)
     flipped = package.with_values(probe.put(-case["values"][:, ::-1]))
     probe.expect("with_values", flipped(probe.put(case["X"])), -case["f"][:, ::-1], span)
@@ -63,7 +64,8 @@ def _package(case: Reference, probe: Probe) -> None:
 def _stacks(case: Reference, probe: Probe) -> None:
     """The default kernel ignores units, so members that differ by a power of 2 must agree."""
     units, signs = np.array([1, 4, 0.125])[:, None, None], np.array([1, -1])[:, None, None, None]
-    package = _make(probe, case, centres=units * case["centres"], values=signs * case["values"])
+    stacked = {"centres": units * case["centres"], "values": signs * case["values"]}
+    package = make_package(probe, case | stacked)
     expected = {
         "X": units * case["X"],
         "f": signs * case["f"] * np.ones_like(units),
@@ -75,7 +77,7 @@ def _stacks(case: Reference, probe: Probe) -> None:
 def _repeats(case: Reference, probe: Probe) -> None:
     rows = [*range(len(case["centres"])), 4, 4, 9]
     centres, values = case["centres"][rows], case["values"][rows]
-    package = _make(probe, case, centres=centres, values=values)
+    package = make_package(probe, case | {"centres": centres, "values": values})
     probe.expect("a package with repeated rows", package(probe.put(case["X"])), case["f"])
     values[-1] += 1
     with raises("different values at one centre", pf.InputError):
@@ -83,7 +85,7 @@ def _repeats(case: Reference, probe: Probe) -> None:
 
 
 def _moves(case: Reference, probe: Probe) -> None:
-    package = _make(probe, case)
+    package = make_package(probe, case)
     found = package(case["X"].astype(probe.dtype))
     require(type(found) is np.ndarray, f"a NumPy query gave a {type(found)}")
     probe.compare("a NumPy query", found, case["f"])
@@ -93,10 +95,15 @@ def _moves(case: Reference, probe: Probe) -> None:
     probe.expect("its with_values", negated(probe.put(case["X"])), -case["f"])
 
 
-def _cascade(case: Reference, probe: Probe) -> None:
+def make_cascade(probe: Probe, case: Reference) -> pf.Cascade:
+    """The case's cascade."""
     layers = [(probe.put(case[f"centres {i}"]), probe.put(case[f"values {i}"])) for i in range(3)]
     packages = [pf.Package(*layer, kernel=pf.Kernel(), backend=probe.backend) for layer in layers]
-    expect_function(probe, pf.Cascade(packages), case, float(np.ptp(case["values 2"])))
+    return pf.Cascade(packages)
+
+
+def _cascade(case: Reference, probe: Probe) -> None:
+    expect_function(probe, make_cascade(probe, case), case, float(np.ptp(case["values 2"])))
 
 
 def _domain(case: Reference, probe: Probe) -> None:

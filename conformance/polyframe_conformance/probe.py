@@ -75,12 +75,13 @@ class Probe:
 
 @dataclass(frozen=True)
 class Check:
-    """A named check of one area of the contract."""
+    """A named check of one area of the contract, for the backends to which it `applies`."""
 
     area: str
     name: str
     function: Callable[[Probe], None]
     dtypes: tuple[str, ...] = ("float64", "float32")
+    applies: Callable[[Backend], bool] = lambda _: True
 
 
 def require(condition: object, failure: str) -> None:

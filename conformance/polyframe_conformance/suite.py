@@ -1,11 +1,12 @@
 """Running the checks."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 
-from polyframe import Backend, PolyframeError
+from polyframe import Backend, InputError, PolyframeError
 from polyframe.backend.choice import load
-from polyframe_conformance import fits, operations, operators
+from polyframe_conformance import autograd, fits, operations, operators
 from polyframe_conformance.probe import Check, Probe
 
 
@@ -31,8 +32,18 @@ class Outcome:
 @cache
 def cases() -> list[tuple[Check, str]]:
     """Every check, with each of its dtypes."""
-    found = (*operations.checks(), *operators.checks(), *fits.checks())
+    found = (*operations.checks(), *operators.checks(), *autograd.checks(), *fits.checks())
     return [(check, dtype) for check in found for dtype in check.dtypes]
+
+
+def _chosen(backend: Backend, areas: Collection[str]) -> list[tuple[Check, str]]:
+    offered = [(check, dtype) for check, dtype in cases() if check.applies(backend)]
+    known = dict.fromkeys(check.area for check, _ in offered)
+    if unknown := [area for area in areas if area not in known]:
+        raise InputError(
+            f"{backend} has no checks in the area {unknown[0]!r}; its areas are {', '.join(known)}"
+        )
+    return [(check, dtype) for check, dtype in offered if not areas or check.area in areas]
 
 
 def perform(check: Check, probe: Probe) -> None:
@@ -42,16 +53,17 @@ def perform(check: Check, probe: Probe) -> None:
         probe.check_inputs()
 
 
-def run(backend: str | Backend) -> list[Outcome]:
-    """Run every check, and report each. A backend that is missing is an error.
+def run(backend: str | Backend, *, areas: Collection[str] = ()) -> list[Outcome]:
+    """Run every check, or those of some `areas`, and report each. A missing backend is an error.
 
     Examples
     --------
-    >>> [outcome for outcome in run("numpy") if outcome.failure]
+    >>> [outcome for outcome in run("numpy", areas=["Cascade"]) if outcome.failure]
     []
     """
-    loaded, outcomes = load(backend), []
-    for check, dtype in cases():
+    loaded = load(backend)
+    outcomes = []
+    for check, dtype in _chosen(loaded, areas):
         probe, failure = Probe(loaded, dtype), None
         try:
             perform(check, probe)
@@ -61,15 +73,15 @@ def run(backend: str | Backend) -> list[Outcome]:
     return outcomes
 
 
-def check(backend: str | Backend) -> list[Outcome]:
+def check(backend: str | Backend, *, areas: Collection[str] = ()) -> list[Outcome]:
     """Like `run`, but raise `ConformanceError`, which lists the failures, unless all pass.
 
     Examples
     --------
-    >>> max(o.error for o in check("numpy") if o.dtype == "float64") < 1e-9
+    >>> max(o.error for o in check("numpy", areas=["Domain"]) if o.dtype == "float64") < 1e-9
     True
     """
-    outcomes = run(backend)
+    outcomes = run(backend, areas=areas)
     if failed := [str(outcome) for outcome in outcomes if outcome.failure]:
         raise ConformanceError("\n".join([f"{backend} failed {len(failed)} checks:", *failed]))
     return outcomes

@@ -18,4 +18,6 @@ def backend() -> Backend:
     ("check", "dtype"), [pytest.param(c, d, id=f"{c.area}: {c.name}-{d}") for c, d in cases()]
 )
 def test_conforms(backend: Backend, check: Check, dtype: str) -> None:
+    if not check.applies(backend):
+        pytest.skip(f"{backend} does not offer {check.area}")
     perform(check, Probe(backend, dtype))

@@ -29,4 +29,6 @@ for _ in range(STEPS):
 
 if rank == 0:
     module.to_operator().save("cascade.safetensors")
+# The wrapper keeps the group's threads alive, and one that outlives Python aborts the process.
+del model
 dist.destroy_process_group()

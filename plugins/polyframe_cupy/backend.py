@@ -10,9 +10,10 @@ import cupy
 import numpy as np
 
 from polyframe.backend.arrays import Array
-from polyframe.backend.launch import GpuBackend, Kernel, Variant
+from polyframe.backend.launch import GpuBackend, Launcher, Variant
+from polyframe.backend.replay import Replay, Step
 from polyframe.backend.solvers import Factor, Solver
-from polyframe_cupy import solvers, sources
+from polyframe_cupy import graphs, solvers, sources
 
 _TF32 = os.environ.get("CUPY_TF32", "0") != "0"
 
@@ -49,6 +50,8 @@ class CupyBackend(GpuBackend):
             return int(self.device.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
 
     def matmul(self, a: Array, b: Array) -> Array:
+        if cupy.cuda.get_current_stream().is_capturing():
+            return graphs.matmul(a, b)
         if a.dtype == np.float32 and _TF32:
             return (a.astype(np.float64) @ b.astype(np.float64)).astype(np.float32)
         return a @ b
@@ -59,7 +62,10 @@ class CupyBackend(GpuBackend):
     def pivoted(self, matrix: Array) -> Solver:
         return solvers.pivoted(matrix)
 
-    def kernel(self, variant: Variant) -> Kernel:
+    def compile_step(self, step: Step) -> Step:
+        return Replay(xp, step, graphs.capture)
+
+    def kernel(self, variant: Variant) -> Launcher:
         return _sums(variant, int(self.device.compute_capability))
 
     def layer(self, X: Array, G: Array | None, result: Array) -> None:
@@ -69,7 +75,7 @@ class CupyBackend(GpuBackend):
 
 
 @cache
-def _sums(variant: Variant, capability: int) -> Kernel:
+def _sums(variant: Variant, capability: int) -> Launcher:
     source = sources.sums(variant, capability)
     kernel = cupy.RawKernel(source.text, "kernel")
 
@@ -77,7 +83,7 @@ def _sums(variant: Variant, capability: int) -> Kernel:
         typed = tuple(np.int32(a) if isinstance(a, int) else a for a in arguments)
         kernel(grid, (sources.THREADS,), typed)
 
-    return Kernel(source.rows, source.columns, launch)
+    return Launcher(source.rows, source.columns, launch)
 
 
 @cache

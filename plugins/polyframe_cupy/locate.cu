@@ -1,4 +1,4 @@
-// What the fused kernel sums share. polyframe.backend.launch.Kernel describes their arguments.
+// What the fused kernel sums share. polyframe.backend.launch.Launcher describes their arguments.
 
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 

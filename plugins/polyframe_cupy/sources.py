@@ -11,6 +11,10 @@ from polyframe.formulas.listing import write
 
 THREADS = 128
 
+SIDE = 16
+TILE = 32
+"""A block of the product has SIDE x SIDE threads, and makes TILE x TILE of the result."""
+
 
 @dataclass(frozen=True)
 class Sums:
@@ -44,6 +48,11 @@ def layer(inputs: int, single: bool, backward: bool) -> str:
     """The kernel of a cascade layer."""
     formulas = layer_formulas(inputs, single, backward)
     return _assemble(single, {"N": inputs, "BACKWARD": backward}, formulas, "polytope.cu")
+
+
+def product(single: bool) -> str:
+    """The kernel of a stacked matrix product."""
+    return _assemble(single, {"SIDE": SIDE, "TILE": TILE}, {}, "product.cu")
 
 
 def _assemble(single: bool, names: dict[str, Any], formulas: dict[str, Any], *parts: str) -> str:

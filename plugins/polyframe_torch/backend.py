@@ -6,7 +6,7 @@ import array_api_compat.torch as xp
 import numpy as np
 import torch
 
-from polyframe import Backend
+from polyframe import Backend, InputError
 from polyframe.backend.arrays import Array
 from polyframe.backend.solvers import Factor, Solver, not_definite
 from polyframe_torch.autograd import Differentiable, is_tracked
@@ -22,6 +22,12 @@ class TorchBackend(Backend):
         gpus = (f"cuda:{i}" for i in range(torch.cuda.device_count()))
         return ("cpu", *gpus, *["mps:0"] * torch.backends.mps.is_available())
 
+    def remark(self) -> str | None:
+        from polyframe_torch.devices import why_unfused
+
+        problem = torch.cuda.device_count() and why_unfused()
+        return f"CUDA runs the slower generic code, because {problem}" if problem else None
+
     def asarray(self, array: Array) -> Array:
         if not isinstance(array, torch.Tensor):
             # A tensor cannot be read-only, or have negative strides.
@@ -30,6 +36,7 @@ class TorchBackend(Backend):
         return array.to(self.device)
 
     def to_numpy(self, array: Array) -> Array:
+        _refuse_trace()
         return array.numpy(force=True)
 
     def matmul(self, a: Array, b: Array) -> Array:
@@ -62,6 +69,7 @@ class TorchBackend(Backend):
         return torch.topk(matrix, count, dim=1, largest=False).indices
 
     def tracked(self, *arrays: Array) -> bool:
+        _refuse_trace()
         return any(map(is_tracked, arrays))
 
     def detach(self, array: Array) -> Array:
@@ -70,9 +78,23 @@ class TorchBackend(Backend):
     def largest(self, array: Array) -> float:
         return float(torch.func.debug_unwrap(array).detach().max())  # over all of a vmap's batch
 
+    def gradient(self, function: Callable[[Array], Array], array: Array) -> Array:
+        nested = array.requires_grad
+        with torch.enable_grad():
+            array = array if nested else array.detach().requires_grad_()
+            return torch.autograd.grad(function(array), array, create_graph=nested)[0]
+
     def differentiable(
         self, forward: Callable[..., Array], backward: Callable[..., Array], *arrays: Array
     ) -> Array:
         if self.tracked(*arrays):
             return Differentiable.apply(forward, backward, *arrays)  # type: ignore[no-untyped-call]
         return forward(*arrays)
+
+
+def _refuse_trace() -> None:
+    """A trace would keep the present answer, or this query's branches, as constants."""
+    if torch.jit.is_tracing():  # type: ignore[attr-defined]
+        raise InputError(
+            "torch.jit.trace cannot follow an operator; trace polyframe_torch.nn.as_module(model)"
+        )

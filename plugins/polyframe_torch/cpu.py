@@ -1,5 +1,6 @@
 """Torch on the CPU, which runs the NumPy backend's kernels on the tensors' own memory."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -16,6 +17,11 @@ from polyframe.backend.sparse import Sparse
 from polyframe.backend.sums import Expansion
 from polyframe_torch.backend import TorchBackend
 from polyframe_torch.multipole import BorrowedSteps
+
+# A forked process would wait for ever for OpenMP threads that only its parent has. Torch's own
+# DataLoader does the same in its workers.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class CpuBackend(TorchBackend):

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cached_property
 
 import torch
 
-from polyframe.backend.arrays import Array
+from polyframe.backend.replay import Replay, Step
 from polyframe_torch.backend import TorchBackend
 
 
@@ -19,31 +20,19 @@ class CudaBackend(TorchBackend):
         held = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return torch.cuda.mem_get_info(self.device)[0] + held
 
-    def compile_step(self, step: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
-        return _Replay(step)
+    def compile_step(self, step: Step) -> Step:
+        return Replay(self.xp, step, self._capture)
 
+    @cached_property
+    def _capture_stream(self) -> torch.cuda.Stream:
+        """Torch's default one belongs to the first device that captured, and misses any other."""
+        return torch.cuda.Stream(self.device)
 
-class _Replay:
-    """Runs a step once to warm it up, then records it as a CUDA graph that updates its state."""
-
-    def __init__(self, step: Callable[..., list[Array]]) -> None:
-        self._step, self._graph = step, torch.cuda.CUDAGraph()
-        self._slots: list[Array] = []
-
-    def __call__(self, state: list[Array], *arrays: Array) -> list[Array]:
-        if not self._slots:
-            result = self._step(state, *arrays)
-            self._slots = [array.clone() for array in (*result, *arrays)]
-            kept, fed = self._slots[: len(state)], self._slots[len(state) :]
-            with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
-                _copy(kept, self._step(kept, *fed))
-        else:
-            _copy(self._slots, [*state, *arrays])
-            self._graph.replay()
-        return self._slots[: len(state)]
-
-
-def _copy(slots: list[Array], arrays: list[Array]) -> None:
-    for slot, array in zip(slots, arrays, strict=True):
-        if slot is not array:
-            slot.copy_(array)
+    def _capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        graph = torch.cuda.CUDAGraph()
+        with (
+            self.scope(),
+            torch.cuda.graph(graph, stream=self._capture_stream, capture_error_mode="thread_local"),
+        ):
+            work()
+        return graph.replay

@@ -1,6 +1,6 @@
 """Choosing the class of backend for a device."""
 
-from importlib.util import find_spec
+from functools import cache
 
 import array_api_compat.torch as xp
 import torch
@@ -21,9 +21,27 @@ def load(place: str | None) -> TorchBackend:
         if has_float64(xp, device):
             raise ValueError(f"polyframe has no support for Torch's {device.type} devices")
         return HostedBackend(device)
-    # The fused kernels need Triton, which Torch lacks on Windows, and NVIDIA's instructions.
-    if torch.version.cuda and find_spec("triton"):
+    with torch.cuda.device(device):
+        if why_unfused():
+            return CudaBackend(device)
+    from polyframe_torch.fused import TritonBackend
+
+    return TritonBackend(device)
+
+
+@cache
+def why_unfused() -> str | None:
+    """Run one Triton kernel on the current GPU, and say what stopped it, if anything.
+
+    Torch has no Triton on Windows, and Triton needs a C compiler and Python's headers at first use.
+    """
+    if not torch.version.cuda:
+        return "the fused kernels use NVIDIA's instructions"
+    try:
         from polyframe_torch.fused import TritonBackend
 
-        return TritonBackend(device)
-    return CudaBackend(device)
+        point = torch.zeros(1, 1, dtype=torch.float32, device="cuda")
+        TritonBackend(point.device).polytope_basis(point)
+    except Exception as error:
+        return f"Triton cannot run: {type(error).__name__}: {error}"
+    return None

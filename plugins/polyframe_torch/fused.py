@@ -9,7 +9,7 @@ import triton
 
 from polyframe import BackendError
 from polyframe.backend.arrays import Array
-from polyframe.backend.launch import MATRIX, GpuBackend, Kernel, Variant, layer_formulas
+from polyframe.backend.launch import MATRIX, GpuBackend, Launcher, Variant, layer_formulas
 from polyframe_torch import polytope, sums
 from polyframe_torch.cuda import CudaBackend
 from polyframe_torch.primitives import generated
@@ -23,7 +23,7 @@ class TritonBackend(CudaBackend, GpuBackend):
     def contiguous(self, array: Array) -> Array:
         return array.contiguous()
 
-    def kernel(self, variant: Variant) -> Kernel:
+    def kernel(self, variant: Variant) -> Launcher:
         with self.scope():
             return _kernel(variant, self)
 
@@ -46,7 +46,7 @@ class TritonBackend(CudaBackend, GpuBackend):
 
 
 @cache
-def _kernel(variant: Variant, backend: TritonBackend) -> Kernel:
+def _kernel(variant: Variant, backend: TritonBackend) -> Launcher:
     fixed = variant.constants | _generated(variant.formulas) | _OPTIONS
     if variant.mode != MATRIX and not variant.is_wide:
         rows = 1024 if variant.inputs + variant.outputs <= 5 else 512
@@ -76,11 +76,11 @@ def _tile(size: int, largest: int) -> int:
     return int(min(max(triton.next_power_of_2(size), 16), largest))
 
 
-def _launcher(source: Any, settings: dict[str, Any]) -> Kernel:
+def _launcher(source: Any, settings: dict[str, Any]) -> Launcher:
     def launch(grid: tuple[int, ...], *arguments: Any) -> Any:
         return source[grid](*arguments, **settings)
 
-    return Kernel(settings["ROWS"], settings.get("COLUMNS", settings["WIDTH"]), launch)
+    return Launcher(settings["ROWS"], settings.get("COLUMNS", settings["WIDTH"]), launch)
 
 
 @cache

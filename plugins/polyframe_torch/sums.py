@@ -1,4 +1,4 @@
-"""Fused kernel sums in Triton. `polyframe.backend.launch.Kernel` describes their arguments."""
+"""Fused kernel sums in Triton. `polyframe.backend.launch.Launcher` describes their arguments."""
 
 import triton
 import triton.language as tl

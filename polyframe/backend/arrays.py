@@ -80,8 +80,13 @@ def by_rows(
     count = min(-(-rows // (step * workers)) * workers, rows)
     bounds = [rows * i // count for i in range(count + 1)]
     parts = [(..., slice(*span), slice(None)) for span in pairwise(bounds)]
-    blocks, result = mapper(lambda part: function(*(array[part] for array in arrays)), parts), None
-    for part, block in zip(parts, blocks, strict=True):
+
+    def compute(part: Any) -> Array:
+        return function(*(array[part] for array in arrays))
+
+    result = None
+    # The iterator has no name, so that an interrupt closes it and stops its workers.
+    for part, block in zip(parts, mapper(compute, parts), strict=True):
         if result is None:
             shape = (*block.shape[:-2], rows, block.shape[-1])
             result = xp.empty(shape, dtype=block.dtype, device=device(block))

@@ -65,6 +65,10 @@ class Backend:
         """Every device that this plugin can use here."""
         return (self.place,)
 
+    def remark(self) -> str | None:
+        """What users should know about this plugin here, such as why a fast path is off."""
+        return None
+
     @property
     def holder(self) -> "Backend":
         """The backend of callers' arrays at this place.
@@ -260,7 +264,8 @@ class Backend:
     def compile_step(self, step: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
         """Speed up ``state = step(state, *arrays)``, which is called often with the same shapes.
 
-        `step` reads no value back to the host. The result may overwrite any earlier state.
+        `step` moves no value to or from the host, and multiplies matrices only by `matmul`. The
+        result may overwrite any earlier state.
         """
         return step
 
@@ -277,6 +282,13 @@ class Backend:
     def largest(self, array: Array) -> float:
         """Read back the largest element, or NaN if there is one, even from a tracked array."""
         return float(self.xp.max(array))
+
+    def gradient(self, function: Callable[[Array], Array], array: Array) -> Array:
+        """The gradient of a scalar function by the library's autograd, itself differentiable.
+
+        The conformance suite checks automatic differentiation if a backend supplies this.
+        """
+        raise NotImplementedError(f"{self} has no automatic differentiation")
 
     def differentiable(
         self, forward: Callable[..., Array], backward: Callable[..., Array], *arrays: Array

@@ -22,11 +22,15 @@ _loaded: dict[tuple[BackendSpec, str | None], Backend] = {}
 
 @dataclass(frozen=True)
 class BackendStatus:
-    """One plugin: each ``backend=`` string that it accepts here, or why there is none."""
+    """One plugin: each ``backend=`` string that it accepts here, or why there is none.
+
+    A `remark` says what else users should know, such as why a fast path is off.
+    """
 
     name: str
     devices: tuple[str, ...] = ()
     problem: str | None = None
+    remark: str | None = None
 
     @property
     def available(self) -> bool:
@@ -117,7 +121,10 @@ def move(array: Array, source: Backend, target: Backend) -> Array:
         )
     if source.place and source.place == target.place and source.place.startswith("cuda"):
         with target.scope():
-            return target.asarray(target.xp.from_dlpack(source.detach(array)))
+            array = source.detach(array)
+            if min(getattr(array, "strides", ()), default=0) < 0:  # Torch would abort the process
+                array = source.xp.asarray(array, copy=True)
+            return target.asarray(target.xp.from_dlpack(array))
     return target.asarray(source.to_numpy(array))
 
 
@@ -177,7 +184,8 @@ def _status(spec: BackendSpec | Broken) -> BackendStatus:
     if _find(spec.name) is not spec:
         return BackendStatus(spec.name, problem="another plugin has this name, and is used instead")
     try:
-        places = _start(spec, None).places()
+        backend = _start(spec, None)
+        devices = tuple(f"{spec.name}:{p}" if p else spec.name for p in backend.places())
+        return BackendStatus(spec.name, devices, remark=backend.remark())
     except Exception as error:
         return BackendStatus(spec.name, problem=str(error))
-    return BackendStatus(spec.name, tuple(f"{spec.name}:{p}" if p else spec.name for p in places))

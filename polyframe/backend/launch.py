@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 
 from polyframe.backend import sums
-from polyframe.backend.arrays import Array, check_layout, join, lift, same_stack, squared_norms, stack_members
+from polyframe.backend.arrays import (
+    Array,
+    check_layout,
+    join,
+    lift,
+    same_stack,
+    squared_norms,
+    stack_members,
+)
 from polyframe.backend.base import Backend
 from polyframe.backend.radial import Radial
 from polyframe.backend.sums import Expansion
@@ -39,7 +47,7 @@ _BUSY = 1024
 class Variant:
     """What a kernel is compiled for.
 
-    With phi the ``(r, k)`` matrix of one `form`, and Psi = phi * (G @ weights.mT), the modes compute
+    With phi the ``(r, k)`` matrix of a `form`, and Psi = phi * (G @ weights.mT), the modes compute
     SUM: ``phi @ weights``; GRADIENT: ``Psi @ [centres, 1]``; MATRIX: ``phi + G @ weights.mT``.
     `differences` says that squared distances may not come from inner products.
     """
@@ -107,7 +115,7 @@ def layer_formulas(inputs: int, single: bool, backward: bool) -> dict[str, Calla
 
 
 @dataclass(frozen=True)
-class Kernel:
+class Launcher:
     """A compiled kernel, each of whose blocks makes `rows` x `columns` of the result.
 
     ``launch(grid, X, G, points, weights, uses, result, r, k, padded, span)`` takes contiguous
@@ -130,7 +138,7 @@ class GpuBackend(Backend):
     _chunk = 0.0, 0
 
     @abstractmethod
-    def kernel(self, variant: Variant) -> Kernel:
+    def kernel(self, variant: Variant) -> Launcher:
         """Compile a variant, or find it in a cache."""
 
     @abstractmethod
