@@ -170,9 +170,9 @@ def test_rows_that_could_pair_either_way_are_refused(whole, fit):
         FITS[fit](pd.DataFrame(whole[0]), pd.Series(whole[1]).sort_values())
 
 
-def test_300_000_centres_are_refused_with_the_alternative(backend):
-    with pytest.raises(pf.InputError, match=r"300,000 centres .* 720.1 GB.*use fit_spline"):
-        pf.Package(np.arange(3e5), np.arange(3e5))
+def test_300_000_centres_are_too_many_to_factorise(backend):
+    with pytest.raises(pf.InputError, match=r"300,000 centres .* 720.1 GB.*method='auto'"):
+        pf.Package(np.arange(3e5), np.arange(3e5), method="dense")
 
 
 def test_a_million_queries_and_4000_outputs_are_chunked_alike(field, monkeypatch, random):

@@ -27,7 +27,7 @@ for call in [{}]:
         print(error)
 """
 TOO_LARGE = {
-    "pf.Package(rand((15_000, 2)), rand(15_000))": "15,000 centres",
+    "pf.Package(rand((15_000, 2)), rand(15_000), method='dense')": "15,000 centres",
     "pf.Package(rand((9, 9)), rand(9), kernel=pf.Kernel.classical(2, 12))": "lower degree",
     "pf.Package(rand((9, 50)), rand(9)).hessian(rand((10**5, 50)))": "fewer rows at a time",
     "pf.fit_spline(rand((15_000, 5)), rand(15_000), smoothing=0)": "leave `smoothing`",
@@ -59,7 +59,7 @@ def test_the_limit_of_a_container_counts(monkeypatch, tmp_path):
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
     monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
     with pytest.raises(pf.InputError, match=r"needs 0.5 GB, and numpy has 0.2 GB free"):
-        pf.Package(np.arange(8000), np.arange(8000))
+        pf.Package(np.arange(8000), np.arange(8000), method="dense")
 
 
 @pytest.mark.parametrize("rows", [300_000, 3_000_000])

@@ -149,7 +149,7 @@ def test_std_is_the_same_in_threads_when_the_tail_is_long(random):
 def test_a_few_centres_in_many_inputs_need_only_their_span(backend, monkeypatch, random, kernel):
     centres, values, X = (random.random(shape) for shape in [(2, 12, 40), (12, 3), (5, 40)])
     found = pf.Package(centres, values, kernel=kernel)
-    monkeypatch.setattr("polyframe.operators.splines.system._is_wide", lambda *_: False)
+    monkeypatch.setattr("polyframe.operators.splines.equations.Equations.is_wide", False)
     expected = pf.Package(centres, values, kernel=kernel)
     for name in ("__call__", "jacobian", "std"):
         assert_allclose(getattr(found, name)(X), getattr(expected, name)(X), atol=1e-9)

@@ -9,9 +9,11 @@ import numpy as np
 
 from polyframe import Backend
 from polyframe.backend.arrays import Array
+from polyframe.backend.earlier import EarlierSearch
 from polyframe.backend.mesh import Spread
 from polyframe.backend.multipole.steps import Steps
 from polyframe.backend.neighbours import Search
+from polyframe.backend.ordering import FEW_INPUTS
 from polyframe.backend.polytope import PullBack
 from polyframe.backend.profiles import look_up
 from polyframe.backend.radial import Radial
@@ -179,6 +181,21 @@ class NumpyBackend(Backend):
         from polyframe_numpy.search.choice import search
 
         return search(sample)
+
+    def earlier_search(self, points: Array) -> EarlierSearch:
+        from polyframe_numpy.search.earlier import Packets
+
+        few = points.shape[1] <= FEW_INPUTS
+        return Packets(points) if few else super().earlier_search(points)
+
+    def kriging(
+        self, radial: Radial, trend: tuple[float, ...], offsets: Array, noise: Array
+    ) -> tuple[Array, Array]:
+        from polyframe_numpy.kernels.kriging import kriging
+
+        if radial.cutoff is not None:
+            return super().kriging(radial, trend, offsets, noise)
+        return kriging(radial, trend, offsets, noise)
 
     def sum_rows(self, rows: Array, groups: Array, count: int) -> Array:
         return np.stack([np.bincount(groups, column, count) for column in rows.T], axis=1)

@@ -8,6 +8,7 @@ import torch
 
 from polyframe.backend.arrays import Array
 from polyframe.backend.choice import host
+from polyframe.backend.earlier import EarlierSearch
 from polyframe.backend.mesh import Spread
 from polyframe.backend.multipole.steps import Steps
 from polyframe.backend.neighbours import Search
@@ -96,6 +97,18 @@ class CpuBackend(TorchBackend):
     def search(self, sample: Array) -> Search:
         nearest = host().search(self.to_numpy(sample))
         return lambda X, count: torch.from_numpy(nearest(self.to_numpy(X), count))
+
+    def earlier_search(self, points: Array) -> EarlierSearch:
+        nearest = host().earlier_search(self.to_numpy(points))
+        return lambda start, stop, count: torch.from_numpy(nearest(start, stop, count))
+
+    def kriging(
+        self, radial: Radial, trend: tuple[float, ...], offsets: Array, noise: Array
+    ) -> tuple[Array, Array]:
+        if radial.cutoff is not None or self.tracked(offsets, noise):
+            return super().kriging(radial, trend, offsets, noise)
+        weights, variance = host().kriging(radial, trend, *map(self.to_numpy, (offsets, noise)))
+        return torch.from_numpy(weights), torch.from_numpy(variance)
 
     def _on_host(self, radial: Radial) -> Radial:
         return replace(radial, shift=self.to_numpy(radial.shift)) if radial.shifts else radial

@@ -7,7 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from polyframe.backend import memory, neighbours, polytope, profiles, solvers, sums
+from polyframe.backend import (
+    earlier,
+    kriging,
+    memory,
+    neighbours,
+    polytope,
+    profiles,
+    solvers,
+    sums,
+)
 from polyframe.backend.arrays import Array, Namespace
 from polyframe.backend.mesh import Spread, spread
 from polyframe.backend.multipole.steps import Steps
@@ -217,6 +226,21 @@ class Backend:
         It maps finite ``(r, n)`` queries and a count to ``(r, count)`` int64 rows, nearest first.
         """
         return neighbours.search(self, sample)
+
+    def earlier_search(self, points: Array) -> earlier.EarlierSearch:
+        """Prepare a search for the nearest earlier points of each of ``(k, n)`` float64 ones."""
+        return earlier.earlier_search(self, points)
+
+    def kriging(
+        self, radial: Radial, trend: tuple[float, ...], offsets: Array, noise: Array
+    ) -> tuple[Array, Array]:
+        """Predict r targets by ordinary kriging, each from c neighbours of its own, in float64.
+
+        Takes the neighbours' ``(r, c, n)`` offsets from the target and their ``(r, c)`` noise
+        variances, infinite for one that is absent. The covariance is phi plus the sum of
+        ``trend[d - 1] * (u . v)**d``. Gives ``(r, c)`` weights and the ``(r,)`` error variances.
+        """
+        return kriging.kriging(self, radial, trend, offsets, noise)
 
     def smallest(self, matrix: Array, count: int) -> Array:
         """The ``(r, count)`` columns of each row's smallest entries, in ascending order."""

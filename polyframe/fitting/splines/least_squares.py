@@ -39,7 +39,7 @@ def normal_sums(
     centres: Package, points: Points, track: Callable[[int], Iterable[int]] = range
 ) -> Sums:
     """Sum over some of the rows. The results of several parts add up."""
-    backend, system, size = centres.backend, centres._system, centres._centres.shape[0]
+    backend, system, size = centres.backend, centres.solver, centres._centres.shape[0]
 
     def sums(start: int) -> tuple[Array, Array]:
         part = slice(start, start + _BLOCK)
@@ -64,7 +64,7 @@ def fit_on_centres(
     Whitening B' W B and diagonalising the penalty gives the fit, and its generalised
     cross-validation score, at every smoothing. `probes` are typical rows.
     """
-    backend, xp, system = trial.backend, trial.backend.xp, centres._system
+    backend, xp, system = trial.backend, trial.backend.xp, centres.solver
     gram, moments, squares, weight, rows = *map(backend.asarray, sums[:2]), *sums[2:]
     penalty, sizes = system.inverse(), xp.linalg.diagonal(gram)[:, None]
     eye = xp.eye(gram.shape[0], dtype=gram.dtype, device=backend.device)

@@ -17,6 +17,7 @@ from polyframe.fitting.splines.points import Points
 from polyframe.fitting.splines.scales import choose_scales
 from polyframe.fitting.splines.smoothing import Trial, Validation
 from polyframe.operators.base import RandomFunction
+from polyframe.operators.splines.equations import Equations
 from polyframe.operators.splines.kernel import Kernel
 from polyframe.operators.splines.package import Package
 from polyframe.operators.splines.patchwork import Patches, Patchwork
@@ -51,7 +52,10 @@ class Fitter:
         method = self._method(points)
         if method == self._package:
             advice = "leave `smoothing` at 'auto', which fits on fewer centres"
-            refuse_if_too_large(self.backend, self.kernel, points.X, advice)
+            centres = self.backend.asarray(points.X)
+            refuse_if_too_large(
+                Equations(self.backend, self.kernel, centres, centres[:1, :1]), advice
+            )
         return points if method == self._least_squares else points.without_near_repeats()
 
     def spline(self, points: Points) -> Fitted:
@@ -100,11 +104,16 @@ class Fitter:
     def _solve(self, points: Points, smoothing: float) -> Fitted:
         diagonal = smoothing / points.weights[:, 0]
         package = Package(
-            points.X, points.Y, kernel=self.kernel, smoothing=diagonal, backend=self.backend
+            points.X,
+            points.Y,
+            kernel=self.kernel,
+            smoothing=diagonal,
+            method="dense",
+            backend=self.backend,
         )
         columns = self.random.choice(len(points), 500, False) if len(points) > _DENSE else None
         trial = Trial(self.backend, self.kernel, points)
-        return package, smoothing, trial.validate(smoothing, columns, package._system)
+        return package, smoothing, trial.validate(smoothing, columns, package.solver)
 
     def _patchwork(self, points: Points) -> Fitted:
         """Noisy data wants more smoothing than a patch can span, so it is averaged in bins first.

@@ -11,6 +11,7 @@ import numpy as np
 from polyframe.backend.arrays import Array
 from polyframe.backend.base import Backend
 from polyframe.fitting.splines.points import Points
+from polyframe.operators.splines.equations import Equations
 from polyframe.operators.splines.kernel import Kernel
 from polyframe.operators.splines.system import System
 
@@ -60,7 +61,7 @@ class Trial:
         centres, diagonal = map(
             self.backend.asarray, (self.points.X, smoothing / self.points.weights)
         )
-        return System(self.backend, self.kernel, centres, diagonal)
+        return System(Equations(self.backend, self.kernel, centres, diagonal))
 
     @property
     def unit(self) -> Array:

@@ -5,20 +5,30 @@ With A = Phi + diag(smoothing), and the kernel's polynomial part written as P S 
     [ A      P      ] [ Lambda ]   [ Y ]
     [ P'  -inv(S)   ] [ beta   ] = [ h ]
 
-is P1 (10) for h = 0, and a classical spline where the corner is zero.
+is P1 (10) for h = 0, and a classical spline where the corner is zero. Observed derivatives are
+further rows, after those of the values.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
-from polyframe.backend.arrays import Array, join
+from polyframe.backend.arrays import Array, HostArray, join
 from polyframe.backend.base import Backend
+from polyframe.errors import FactorisationError
+from polyframe.operators.splines.dipoles import WithDipoles, dipole_weights
 from polyframe.operators.splines.frame import Frame
+from polyframe.operators.splines.gradients import Gradients
 from polyframe.operators.splines.kernel import Kernel
+from polyframe.operators.splines.observations import Observations
+from polyframe.operators.splines.rounding import value_range
 from polyframe.operators.splines.spline import Spline
 from polyframe.operators.splines.tail import Tail, tail_terms
+
+MISS = 1e-5
+"""The share of `Equations.scale` by which a solution may miss its values."""
 
 
 class SplineSolver(Protocol):
@@ -37,8 +47,8 @@ class SplineSolver(Protocol):
     def variance(self, X: Array) -> Array:
         """The function's ``(..., r, 1)`` variance given its values, in the caller's units."""
 
-    def precisions(self) -> Array:
-        """The ``(..., k, 1)`` reciprocal variance of each value given all others, likewise."""
+    def precisions(self, rows: Array) -> Array:
+        """The ``(..., c, 1)`` reciprocal variances of c values, each given all others, likewise."""
 
 
 class Equations:
@@ -52,9 +62,13 @@ class Equations:
     unit
         What one unit of phi in the frame is in the caller's units.
     given
-        The centres and the smoothing, which autograd may be following.
+        The centres, and the smoothing of all rows, which autograd may be following.
     centres, diagonal
         The same two, detached.
+    places, observed
+        The ``(g, n)`` places of gradients, or None; and `Gradients.observed`.
+    repeated_slopes
+        How many of those derivatives only repeat others.
     """
 
     def __init__(
@@ -65,7 +79,9 @@ class Equations:
         smoothing: Array,
         single: bool = False,
         frame: Frame | None = None,
+        gradients: Gradients | None = None,
     ) -> None:
+        xp = backend.xp
         self.backend = backend
         self.kernel = kernel
         self.single = single
@@ -75,13 +91,110 @@ class Equations:
         self.tail = Tail(backend, centres.shape[-1], self.degree)
         self.terms = tail_terms(centres.shape[-1], self.degree)
         self.unit = self.frame.diameter**self.radial.order
+        self.places: Array | None = None
+        self.observed: HostArray = np.empty(0, int)
+        self.repeated_slopes: Array = 0.0
+        if gradients is not None:
+            self.places = self.frame(gradients.places)
+            self.observed = gradients.observed(backend)
+            repeats = gradients.repeats(backend)
+            self.repeated_slopes = xp.sum(repeats)
+            noise = gradients.smoothing * self.frame.diameter**2
+            noise = noise + repeats * self.frame.magnitude(kernel) * self.unit
+            noise = xp.take(xp.reshape(noise, (-1,)), backend.asarray(self.observed))
+            of_values = smoothing * xp.ones_like(centres[:, :1])
+            smoothing = xp.concat([of_values, noise[:, None]])
         self.given = self.frame(centres), smoothing / self.unit
         self.centres, self.diagonal = map(backend.detach, self.given)
+        self.rows = centres.shape[-2] + len(self.observed)
 
-    def spline(self, centres: Array, weights: Array, beta: Array) -> Spline:
-        """The spline with this system's kernel."""
-        tracked = self.backend.tracked(centres, weights, beta)
-        return Spline(self.backend, self.radial, self.tail, centres, weights, beta, tracked)
+    @cached_property
+    def observations(self) -> Observations:
+        """What each row observes."""
+        if self.places is None:
+            return Observations(self.centres)
+        backend, xp, n = self.backend, self.backend.xp, self.centres.shape[-1]
+        place, axis = map(backend.asarray, divmod(self.observed, n))
+        places = xp.concat([self.centres, xp.take(self.places, place, axis=0)])
+        directions = xp.concat([xp.zeros_like(self.centres), xp.take(self.eye(n), axis, axis=0)])
+        return Observations(places, directions)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the tail is linear, and the centres span few of its directions."""
+        k, n = self.centres.shape[-2:]
+        return bool(self.degree in (None, 1) and n > 2 * k and self.places is None)
+
+    def eye(self, size: int) -> Array:
+        """An identity matrix on the backend."""
+        xp = self.backend.xp
+        return xp.eye(size, dtype=xp.float64, device=self.backend.device)
+
+    def spline(
+        self,
+        centres: Array,
+        weights: Array,
+        beta: Array,
+        error: HostArray | None = None,
+        tracked: bool = False,
+    ) -> Spline | WithDipoles:
+        """The spline with this system's kernel, and a weight for each row. See `Spline`."""
+        backend, k = self.backend, centres.shape[-2]
+        tracked = tracked or backend.tracked(centres, weights, beta)
+        own = weights if self.places is None else weights[:k, :]
+        spline = Spline(backend, self.radial, self.tail, centres, own, beta, tracked, error)
+        if self.places is None:
+            return spline
+        factors = centres.shape[-1] + 1
+        dipoles = self.dipoles(weights[k:, :])
+        no_tail = Tail(backend, factors - 1, -1), backend.xp.zeros_like(dipoles[:1, :])
+        error = None if error is None else np.tile(error, factors) / factors
+        parts = self.radial.slope, no_tail[0], self.places, dipoles, no_tail[1]
+        return WithDipoles(backend, spline, Spline(backend, *parts, tracked, error))
+
+    def dipoles(self, weights: Array) -> Array:
+        """`dipole_weights`, given the ``(c, m)`` weights of the observed derivatives."""
+        assert self.places is not None
+        backend, xp, (g, n) = self.backend, self.backend.xp, self.places.shape
+        source = np.full(g * n, len(self.observed))
+        source[self.observed] = np.arange(len(self.observed))
+        padded = xp.concat([weights, xp.zeros_like(weights[:1, :])])
+        moments = xp.reshape(xp.take(padded, backend.asarray(source), axis=0), (g, n, -1))
+        return dipole_weights(backend, self.places, moments)
+
+    def derivative_rows(self, jacobian: Array) -> Array:
+        """The ``(c, m)`` observed entries of a ``(g, m, n)`` Jacobian at the places."""
+        xp = self.backend.xp
+        flat = xp.reshape(jacobian.mT, (-1, jacobian.shape[1]))
+        return xp.take(flat, self.backend.asarray(self.observed), axis=0)
+
+    def image(self, weights: Array, beta: Array) -> Array:
+        """``A weights + P beta``, by the direct sum."""
+        spline = self.spline(self.centres, weights, beta)
+        found = spline.values(self.centres)
+        if self.places is not None:
+            slopes = self.derivative_rows(spline.jacobian(self.places))
+            found = self.backend.xp.concat([found, slopes])
+        return found + self.diagonal * weights
+
+    def scale(self, values: Array) -> Array:
+        """What each of the ``(..., k, m)`` values' misses is measured in: about their range."""
+        backend, xp, (k, n) = self.backend, self.backend.xp, self.centres.shape[-2:]
+        if self.places is None:
+            return value_range(backend, values)
+        spread = xp.max(values[:k, :], axis=0) - xp.min(values[:k, :], axis=0)
+        steepest = xp.max(xp.abs(values[k:, :]), axis=0)
+        spacing = self.rows ** (-1 / n)
+        is_value = self.observations.is_value(backend)
+        return spread + steepest * (1 + (spacing - 1) * is_value) + float(np.finfo(float).tiny)
+
+    def missed(self, error: float) -> FactorisationError:
+        """The error for a solution that misses by so much."""
+        return FactorisationError(
+            f"the solved spline misses its values by {error:.1g} of their range: centres lie "
+            f"too close together for so smooth a kernel (order {self.radial.order}); "
+            "pass smoothing > 0, use fit_spline, which merges them, or lower the order or shift"
+        )
 
     def spanned(self, sigma: Array) -> Array:
         """1 for each of P's ``(..., q, 1)`` singular values whose term the tail has, and else 0.
@@ -98,7 +211,7 @@ class Equations:
         """D S and D, for the rows ``D (S P' Lambda - beta) = D S h``; D scales c down to 1."""
         backend, xp = self.backend, self.backend.xp
         b, c = self.frame.constants(backend, self.kernel)
-        eye = xp.eye(inputs + 2, dtype=xp.float64, device=backend.device)
+        eye = self.eye(inputs + 2)
         one, last = eye[:, :1], eye[:, -1:]
         middle = eye - one * one.mT - last * last.mT
         S = c * one * one.mT + b * (2 * middle - one * last.mT - last * one.mT)
@@ -113,7 +226,7 @@ class Equations:
 
     def differentiably(self, solve: Callable[[Array], Array], rhs: Array) -> Array:
         """``solve(rhs)``, with the gradients that the implicit function theorem gives."""
-        k = self.centres.shape[-2]
+        k = self.rows
 
         def forward(_centres: Array, _diagonal: Array, rhs: Array) -> Array:
             return solve(rhs)

@@ -6,21 +6,29 @@ from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from polyframe.backend.arrays import Array, squared_norms
 from polyframe.backend.base import Backend
 from polyframe.backend.choice import choose
+from polyframe.backend.multipole import MAX_INPUTS
 from polyframe.data import Schema
 from polyframe.data.frames import column_names, same_order
-from polyframe.data.inputs import as_matrix, common_stack, is_single, per_row, training
-from polyframe.errors import InputError
+from polyframe.data.inputs import as_matrix, common_stack, is_single, one_of, per_row, training
+from polyframe.errors import FactorisationError, InputError
 from polyframe.operators.base import FUNCTION, RandomFunction
+from polyframe.operators.splines.costs import can_factorise, is_iterative_quicker
+from polyframe.operators.splines.dipoles import WithDipoles
+from polyframe.operators.splines.equations import Equations, SplineSolver
 from polyframe.operators.splines.frame import DEFAULT_CUTOFF, Frame
+from polyframe.operators.splines.gradients import Gradients, require_differentiable
+from polyframe.operators.splines.iterative.solver import Iterative
 from polyframe.operators.splines.kernel import Kernel
 from polyframe.operators.splines.repeats import Repeats
 from polyframe.operators.splines.rounding import single_reach
 from polyframe.operators.splines.spline import Spline
 from polyframe.operators.splines.system import System
-from polyframe.operators.splines.tail import Tail, tail_terms
+from polyframe.operators.splines.tail import tail_terms
 from polyframe.storage import Flag, Floats, Maybe, Nested, require, stored
 
 
@@ -32,12 +40,14 @@ from polyframe.storage import Flag, Floats, Maybe, Nested, require, stored
     values=Floats("... k m"),
     smoothing=Floats("k|1 1", least=0),
     frame=Nested(Frame, "... n"),
-    weights=Floats("... k m"),
+    weights=Floats("... K m"),
     beta=Floats("... q m"),
     single_centres=Flag(),
+    gradients=Maybe(Nested(Gradients, "m n"), default=None),
+    iterative=Flag(default=False),
 )
 class Package(RandomFunction):
-    """The splines that take `values` at `centres`, solved with one factorisation.
+    """The splines that take `values` at `centres`, solved together.
 
     Parameters
     ----------
@@ -49,6 +59,16 @@ class Package(RandomFunction):
         By default ``Kernel.from_cutoff(0.01 / diameter)``, so that units do not matter.
     smoothing
         Added to the kernel matrix's diagonal: a number, or one for each centre. Zero interpolates.
+    gradients
+        A pair ``(places, slopes)`` of shapes ``(g, n)`` and ``(g, n)`` or ``(g, m, n)``: observed
+        derivatives, NaN where there is none. The default kernel is then ``Kernel.classical(3)``.
+    gradient_smoothing
+        Their own smoothing: a number, ``(g,)`` or ``(g, n)``.
+    method
+        ``"dense"`` factorises, and ``"iterative"`` uses conjugate gradients. Both give the same
+        spline, and ``"auto"`` takes the quicker.
+    progress
+        Whether an iterative solve shows a bar on a terminal.
     backend
         A name such as ``"torch:cuda"``. By default, the library that holds the data.
 
@@ -61,6 +81,9 @@ class Package(RandomFunction):
     (array([1.]), array([[1., 2.]]))
     """
 
+    _gradients: Gradients | None = None
+    _progress = True
+
     def __init__(
         self,
         centres: Any,
@@ -68,11 +91,17 @@ class Package(RandomFunction):
         *,
         kernel: Kernel | None = None,
         smoothing: Any = 0.0,
+        gradients: tuple[Any, Any] | None = None,
+        gradient_smoothing: Any = 0.0,
+        method: str = "auto",
+        progress: bool = True,
         backend: str | Backend | None = None,
     ) -> None:
         if not isinstance(kernel, Kernel | None):
             raise InputError(f"`kernel` is {kernel!r}; pass a Kernel, such as Kernel.classical(2)")
         self._backend, self._kernel = choose(backend, centres, values), kernel
+        self._progress = progress
+        one_of(method, "method", ("auto", "dense", "iterative"))
         xp = self._backend.xp
         names = column_names(centres)
         same_order(centres=centres, values=values, smoothing=smoothing)
@@ -84,8 +113,13 @@ class Package(RandomFunction):
             self._smoothing = per_row(smoothing, "smoothing", centres.shape[-2], self._backend)
             if self._backend.largest(-self._smoothing) > 0:
                 raise InputError("`smoothing` must not be negative")
-            self._frame = Frame.around(self._backend, self._centres, kernel)
-            self._fit(values)
+            places = self._centres
+            if gradients is not None:
+                self._gradients = self._read_gradients(gradients, gradient_smoothing)
+                places = xp.concat([places, self._gradients.places])
+            self._frame = Frame.around(self._backend, places, self._kernel)
+            self._read_values(values)
+            self._solve_by(method)
 
     def __check__(self) -> None:
         stack = common_stack(centres=self._centres.shape[:-2], values=self._values.shape[:-2])
@@ -93,6 +127,11 @@ class Package(RandomFunction):
         require(self._frame.origin.shape[:-2] == self._centres.shape[:-2], "its frame is another's")
         terms = tail_terms(self.inputs, self._degree)
         require(self._beta.shape[-2] == terms, "a package's tail does not suit its kernel")
+        require(self._weights.shape[-2] == self._equations.rows, "a package's weights are too few")
+        require(not self._iterative or self._centres.ndim == 2, "a stack is never iterative")
+        if self._gradients is not None:
+            require(self._kernel and not self._stack, "gradients need a kernel, and no stack")
+            require_differentiable(self._kernel or Kernel())
 
     @property
     def centres(self) -> Array:
@@ -108,7 +147,7 @@ class Package(RandomFunction):
     def coefficients(self) -> Array:
         """Lambda of P1 (10), in the caller's units and the shape of `values`."""
         with self._backend.scope():
-            coefficients = self._weights / self._frame.diameter**self._order
+            coefficients = self._weights[..., : self._centres.shape[-2], :] / self._equations.unit
         return self._copy(coefficients[..., 0] if self._flat else coefficients)
 
     @property
@@ -125,22 +164,57 @@ class Package(RandomFunction):
             return self._backend.largest(self._smoothing)
         return self._copy(self._smoothing[:, 0])
 
-    def with_values(self, values: Any) -> "Package":
+    @property
+    def gradients(self) -> tuple[Array, Array] | None:
+        """The places and slopes, if any were observed."""
+        if self._gradients is None:
+            return None
+        slopes = self._gradients.slopes
+        return self._copy(self._gradients.places), self._copy(
+            slopes[:, 0, :] if self._flat else slopes
+        )
+
+    @property
+    def method(self) -> str:
+        """How it was solved: ``"dense"`` or ``"iterative"``."""
+        return "iterative" if self._iterative else "dense"
+
+    @cached_property
+    def solver(self) -> SplineSolver:
+        """What solves its equations. It is not saved, and is made again when it is needed."""
+        with self._backend.scope():
+            if self._iterative:
+                return Iterative(self._equations, self._progress)
+            return System(self._equations)
+
+    def with_values(self, values: Any, slopes: Any = None) -> "Package":
         """The package with other values at the same centres, without factorising again.
+
+        A package with gradients also needs other `slopes`.
 
         Examples
         --------
         >>> Package([0.0, 1.0, 2.0], [0.0, 1.0, 4.0]).with_values([5, 6, 7])([1.0]).round(6)
         array([6.])
         """
+        if (slopes is None) != (self._gradients is None):
+            raise InputError("pass `slopes` if the package was given gradients, and only then")
         with self._backend.scope():
             other = copy.copy(self)
-            other._system, other._repeats = self._system, self._repeats
-            other._fit(values)
+            other.solver = self.solver
+            other._equations = self._equations
+            other._repeats = self._repeats
+            if self._gradients is not None:
+                other._gradients = self._gradients.with_slopes(self._backend, slopes)
+            other._read_values(values)
+            other._solve_by("auto" if self._iterative else "dense")
         return other
 
-    def left_out(self) -> tuple[Array, Array]:
+    def left_out(self, rows: Any = None) -> tuple[Array, Array]:
         """Leave-one-out cross-validation: each value less the spline of all the others.
+
+        `rows` picks some of the k centres. An iterative package estimates both results from each
+        centre's neighbours.
 
         Returns
         -------
@@ -159,13 +233,20 @@ class Package(RandomFunction):
         """
         backend, xp = self._backend, self._backend.xp
         with backend.scope():
-            unit = backend.detach(self._frame.diameter) ** self._order
-            precisions = backend.detach(self._system.precisions())
-            level = self._frame.magnitude(self._kernel) * unit + backend.detach(self._smoothing)
+            chosen = np.arange(self._centres.shape[-2])
+            chosen = backend.asarray(chosen if rows is None else chosen[rows])
+
+            def of_rows(array: Array) -> Array:
+                array = backend.detach(array)
+                return xp.take(array, chosen, axis=array.ndim - 2) if array.shape[-2] > 1 else array
+
+            unit = backend.detach(self._equations.unit)
+            precisions = backend.detach(self.solver.precisions(chosen))
+            level = self._frame.magnitude(self._kernel) * unit + of_rows(self._smoothing)
             known = precisions * level > 1e-12
             variances = xp.where(known, 1 / xp.where(known, precisions, 1.0), 0.0)
-            variances = xp.where(self._repeats.shared(), 0.0, variances)
-            errors = backend.detach(self._weights) / unit * variances  # Rippa's formula
+            variances = xp.where(of_rows(self._repeats.shared()), 0.0, variances)
+            errors = of_rows(self._weights) / unit * variances  # Rippa's formula
             return errors, xp.where(known, variances, math.inf)
 
     def __repr__(self) -> str:
@@ -188,13 +269,23 @@ class Package(RandomFunction):
         return Repeats(self._backend, self._centres, self._smoothing)
 
     @cached_property
-    def _system(self) -> System:
+    def _equations(self) -> Equations:
         magnitude = self._frame.magnitude(self._kernel) * self._frame.diameter**self._order
         smoothing = self._smoothing + self._repeats.mask * magnitude
-        settings = self._single_centres, self._frame
-        return System(self._backend, self._kernel, self._centres, smoothing, *settings)
+        settings = self._single_centres, self._frame, self._gradients
+        return Equations(self._backend, self._kernel, self._centres, smoothing, *settings)
 
-    def _fit(self, data: Any) -> None:
+    def _read_gradients(self, pair: Any, smoothing: Any) -> Gradients:
+        self._kernel = self._kernel or Kernel.classical(3)
+        require_differentiable(self._kernel)
+        if self._centres.ndim > 2:
+            raise InputError("a stack of packages takes no `gradients`; make one at a time")
+        gradients = Gradients.read(self._backend, pair, smoothing, self.inputs)
+        if self._backend.tracked(self._centres, gradients.places):
+            raise InputError("with `gradients`, `centres` and `places` must not require grad")
+        return gradients
+
+    def _read_values(self, data: Any) -> None:
         backend, xp, k = self._backend, self._backend.xp, self._centres.shape[-2]
         given = training(data, "values", backend)
         values = xp.astype(as_matrix(given), xp.float64, copy=False)
@@ -207,9 +298,37 @@ class Package(RandomFunction):
         self._values, self._flat, self._outputs = values, given.ndim == 1, values.shape[-1]
         self._single = self._single_centres and is_single(backend, given)
         self._repeats.check(values)
-        thin = k > 64 and tail_terms(self.inputs, self._degree) < 256
-        with backend.serial() if thin else nullcontext():
-            self._weights, self._beta = self._system.solve(values)
+        if self._gradients is not None and values.shape[1:] != self._gradients.slopes.shape[1:2]:
+            raise InputError(
+                f"`values` has shape {tuple(given.shape)}, and `slopes` has "
+                f"{self._gradients.slopes.shape[1]} outputs; they must agree, with no stack"
+            )
+
+    @property
+    def _observed(self) -> Array:
+        """The values, and then the observed derivatives in the frame."""
+        if self._gradients is None:
+            return self._values
+        slopes = self._gradients.rows(self._backend) * self._frame.diameter
+        return self._backend.xp.concat([self._values, slopes])
+
+    def _solve_by(self, method: str) -> None:
+        backend, equations = self._backend, self._equations
+        if method == "iterative" and self._centres.ndim > 2:
+            raise InputError("a stack of centres cannot be solved with method='iterative'")
+        if "solver" not in vars(self):
+            columns = self._outputs * math.prod(self._stack)
+            quicker = method == "auto" and is_iterative_quicker(equations, columns)
+            self._iterative = quicker or method == "iterative"
+        thin = equations.rows > 64 and equations.terms < 256 and not self._iterative
+        try:
+            with backend.serial() if thin else nullcontext():
+                self._weights, self._beta = self.solver.solve(self._observed)
+        except FactorisationError:
+            if not (method == "auto" and self._iterative and can_factorise(equations)):
+                raise
+            del self.solver
+            self._solve_by("dense")
 
     # Evaluating
 
@@ -217,24 +336,33 @@ class Package(RandomFunction):
     def block_width(self) -> int:
         return tail_terms(self.inputs, self._degree) + self._outputs
 
-    def _make_spline(self, dtype: Any, tracked: bool) -> Spline:
-        xp, radial = self._backend.xp, self._frame.radial(self._kernel)
-        arrays = (self._frame(self._centres), self._weights, self._beta)
-        tail = Tail(self._backend, self.inputs, self._degree)
+    def _make_spline(self, dtype: Any, tracked: bool) -> Spline | WithDipoles:
+        xp, equations = self._backend.xp, self._equations
+        arrays = (equations.given[0], self._weights, self._beta)
         centres, weights, beta = (xp.astype(array, dtype, copy=False) for array in arrays)
-        return Spline(self._backend, radial, tail, centres, weights, beta, tracked)
+        error = None
+        if not tracked and self._has_fast_sum and dtype == xp.float64:
+            scale = xp.min(equations.scale(self._observed), axis=0)
+            error = self._backend.to_numpy(scale) * (1e-6 if self._iterative else 1e-9)
+        return equations.spline(centres, weights, beta, error, tracked)
+
+    @property
+    def _has_fast_sum(self) -> bool:
+        return not self._stack and self.inputs <= MAX_INPUTS and self._equations.rows > 500
 
     @cached_property
-    def _splines(self) -> dict[Any, Spline]:
+    def _splines(self) -> dict[Any, Spline | WithDipoles]:
         return {}
 
     @cached_property
     def _reach(self) -> float:
+        if self._gradients is not None or (self._has_fast_sum and self._equations.rows > 2000):
+            return 0.0
         radial = self._frame.radial(self._kernel)
         solution = self._values, self._weights, self._beta
         return single_reach(self._backend, radial, self._degree or 2, *solution)
 
-    def _enter(self, X: Array, *others: Array) -> tuple[Spline, Array]:
+    def _enter(self, X: Array, *others: Array) -> tuple[Spline | WithDipoles, Array]:
         """The query in the frame, and the spline, in the cheapest dtype that is accurate."""
         backend, xp, x = self._backend, self._backend.xp, self._frame(X)
         # For a few pairs, the check would take longer than float32 saves.
@@ -276,13 +404,14 @@ class Package(RandomFunction):
         return xp.astype(H / self._frame.diameter**2, X.dtype, copy=False)
 
     def block_variance(self, X: Array) -> Array:
-        return self._system.variance(X)
+        return self.solver.variance(X)
 
     def _amplitude(self, variance: Array) -> Array:
         """Its maximum-likelihood estimate; NaN if the polynomial alone fits any values."""
         xp = self._backend.xp
-        energy = xp.sum(self._values * self._weights, axis=-2, keepdims=True)
+        energy = xp.sum(self._observed * self._weights, axis=-2, keepdims=True)
         repeats = xp.sum(self._repeats.mask, axis=-2, keepdims=True)
-        freedom = self._centres.shape[-2] - repeats - self._system.free
+        repeats = repeats + self._equations.repeated_slopes
+        freedom = self._equations.rows - repeats - self.solver.free
         freedom = xp.where(freedom > 0, freedom, xp.full_like(freedom, math.nan))
         return xp.abs(energy) / (freedom * self._frame.diameter**self._order)

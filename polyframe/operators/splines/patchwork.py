@@ -14,6 +14,7 @@ from polyframe.data import Schema
 from polyframe.errors import FactorisationError
 from polyframe.operators.base import FUNCTION, RandomFunction
 from polyframe.operators.splines.cells import Cells
+from polyframe.operators.splines.equations import Equations
 from polyframe.operators.splines.frame import Frame
 from polyframe.operators.splines.kernel import Kernel
 from polyframe.operators.splines.spline import Spline
@@ -115,9 +116,8 @@ class Patchwork(RandomFunction):
             except FactorisationError:  # a large cell cannot resolve a tight cluster at its edge
                 system, members = self._system(leaves, floor=1e-10)
                 found = system.solve(gather(backend.xp, values, members))
-            for store, array in zip(
-                solved, (*found, system.frame.origin, system.frame.diameter), strict=True
-            ):
+            frame = system.equations.frame
+            for store, array in zip(solved, (*found, frame.origin, frame.diameter), strict=True):
                 store[leaves, : array.shape[1]] = backend.to_numpy(array)
 
         batches = patches.batches(np.arange(count), 8 * backend.chunk)
@@ -151,7 +151,7 @@ class Patchwork(RandomFunction):
         )
         frame = Frame.around(backend, centres, self._kernel)
         smoothing = smoothing + floor * frame.diameter**self._kernel.order
-        return System(backend, self._kernel, centres, smoothing, frame=frame), members
+        return System(Equations(backend, self._kernel, centres, smoothing, frame=frame)), members
 
     def block_values(self, X: Array) -> Array:
         return self._blend(X, 0, self._local_splines, self._outputs)

@@ -36,8 +36,11 @@ class Repeats:
         marked[(*member, self._twin[(*member, row, column)], column)] = True
         return self._backend.asarray(marked)
 
-    def check(self, values: Array) -> None:
-        """Raise if coinciding centres have different ``(..., k, m)`` values."""
+    def check(self, values: Array, name: str = "centres", run: int = 1) -> None:
+        """Raise if coinciding centres have different ``(..., k, m)`` values.
+
+        Each of the caller's rows, in the argument of that `name`, is a `run` of rows here.
+        """
         if not self._any:
             return
         host = self._backend.to_numpy(self._backend.detach(values))
@@ -45,10 +48,11 @@ class Repeats:
         differing = np.argwhere(host != np.take_along_axis(host, twin, axis=-2))
         if len(differing):
             *member, row, _ = cell = tuple(differing[0].tolist())
+            setting = "smoothing" if name == "centres" else "gradient_smoothing"
             raise InputError(
-                f"rows {twin[cell]} and {row} of `centres`"
+                f"rows {twin[cell] // run} and {row // run} of `{name}`"
                 f"{f' in stack member {tuple(member)}' if member else ''} coincide but their "
-                "values differ; pass smoothing > 0, or average them"
+                f"values differ; pass {setting} > 0, or average them"
             )
 
 

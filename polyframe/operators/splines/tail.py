@@ -37,6 +37,19 @@ class Tail:
             return xp.concat([lift(xp, X)[..., :-1], self._curved(X)], axis=-1)
         return lift(xp, X)[..., : tail_terms(self._inputs, self._degree)]
 
+    def basis_along(self, X: Array, directions: Array) -> Array:
+        """The derivatives of a classical `basis` along ``(..., r, n)`` directions."""
+        xp = self._backend.xp
+        parts = [xp.zeros_like(X[..., :1])]
+        if tail_terms(self._inputs, self._degree) > 1:
+            parts.append(directions)
+        if self.is_curved:
+            factors, slots, weights = self._factors(X)
+            rates = (weights * (directions @ slot.mT) for slot in slots)
+            others = (factors[:i] + factors[i + 1 :] for i in range(len(slots)))
+            parts.append(sum(math.prod(f, start=r) for f, r in zip(others, rates, strict=True)))
+        return xp.concat(parts, axis=-1)
+
     def lifted(self, beta: Array) -> Array:
         """The ``(..., n + 2, m)`` coefficients of ``[1, x, |x|^2]`` among ``(..., q, m)``."""
         if self._degree is None:

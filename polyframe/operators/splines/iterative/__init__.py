@@ -1,0 +1,1 @@
+"""The solver of large packages: conjugate gradients, preconditioned by local kriging."""

@@ -1,0 +1,99 @@
+"""A sparse U for which U A U' is near the identity: the Vecchia approximation.
+
+Each row of U is a contrast: one value less its prediction from a few neighbours that come earlier
+in an order from coarse to fine, over the standard deviation of that difference.
+"""
+
+import math
+
+import array_api_extra as xpx
+import numpy as np
+
+from polyframe.backend.arrays import Array, gather
+from polyframe.backend.sparse import Sparse
+from polyframe.operators.splines.iterative.bins import Bins
+from polyframe.operators.splines.iterative.field import Field, Sites
+
+_BLOCK = 4096
+_AROUND_BINNED = 12
+
+
+class Contrasts:
+    """U, for host `centres`. It has a row for each bin, and then for each centre that shares one.
+
+    The first rows act on the bins' means, each given `count` earlier bins. The others set a
+    centre's value against the means around it.
+    """
+
+    def __init__(self, field: Field, centres: Sites, bins: Bins, count: int) -> None:
+        backend, xp = field.backend, field.backend.xp
+        self._field = field
+        self._sites = Sites(*map(backend.asarray, bins.sites))
+        size = len(bins.sites.noise)
+        (shared,) = np.nonzero(np.bincount(bins.of)[bins.of] > 1)
+        shared = shared[np.argsort(bins.of[shared])]
+        self._inner = _means_and_shared(field, bins, shared)
+
+        earlier = backend.earlier_search(self._sites.places)
+
+        def of_bins(start: int) -> tuple[Array, Array]:
+            stop = min(start + _BLOCK, size)
+            own = Sites(self._sites.places[start:stop, :], self._sites.noise[start:stop])
+            return self._rows(own, start, earlier(start, stop, count))
+
+        def of_shared(start: int) -> tuple[Array, Array]:
+            some = shared[start : start + _BLOCK]
+            own = Sites(*(backend.asarray(array[some]) for array in centres))
+            return self._rows(own, size + start, gather(xp, around, backend.asarray(bins.of[some])))
+
+        parts = [(of_bins, size, count + 1)]
+        if len(shared):
+            around = backend.search(self._sites.places)(self._sites.places, _AROUND_BINNED)
+            parts.append((of_shared, len(shared), _AROUND_BINNED + 1))
+        lengths = np.concatenate([np.full(rows, width) for _, rows, width in parts])
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        columns = xp.empty(int(starts[-1]), dtype=xp.int32, device=backend.device)
+        entries = xp.empty(int(starts[-1]), dtype=xp.float64, device=backend.device)
+        filled = 0
+        for rows_from, rows, _ in parts:
+            for some_columns, some_entries in backend.map(rows_from, range(0, rows, _BLOCK)):
+                span = slice(filled, filled + some_columns.shape[0])
+                columns = xpx.at(columns, span).set(some_columns, xp=xp)
+                entries = xpx.at(entries, span).set(some_entries, xp=xp)
+                filled = span.stop
+        self._outer = backend.sparse(backend.asarray(starts), columns, entries, len(lengths))
+
+    def times(self, V: Array) -> Array:
+        """U times ``(k, m)``."""
+        return self._outer.times(self._inner.transposed_times(V))
+
+    def transposed_times(self, V: Array) -> Array:
+        """U' times a matrix."""
+        return self._inner.times(self._outer.transposed_times(V))
+
+    def _rows(self, targets: Sites, first: int, near: Array) -> tuple[Array, Array]:
+        """The flat columns and entries of consecutive rows, given each one's neighbouring bins."""
+        backend, xp = self._field.backend, self._field.backend.xp
+        own = xp.arange(first, first + near.shape[0], device=backend.device)[:, None]
+        noise = gather(xp, self._sites.noise, near)
+        if first < near.shape[1]:
+            noise = xp.where(near == own, math.inf, noise)
+        weights, variance = self._field.predict(targets.places, self._sites.places, near, noise)
+        scale = (variance + targets.noise)[:, None] ** -0.5
+        columns = xp.astype(xp.concat([own, near], axis=1), xp.int32)
+        entries = xp.concat([scale, -scale * weights], axis=1)
+        return xp.reshape(columns, (-1,)), xp.reshape(entries, (-1,))
+
+
+def _means_and_shared(field: Field, bins: Bins, shared: Array) -> Sparse:
+    """The matrix whose transpose maps values to the bins' means, and then the `shared` values."""
+    size, k = len(bins.sites.noise), len(bins.of)
+    lengths = np.ones(k, int)
+    lengths[shared] = 2
+    starts = np.concatenate([[0], np.cumsum(lengths)])
+    columns, entries = np.empty(starts[-1], np.int32), np.ones(starts[-1])
+    columns[starts[:-1]] = bins.of
+    entries[starts[:-1]] = bins.shares
+    columns[starts[shared] + 1] = size + np.arange(len(shared))
+    arrays = map(field.backend.asarray, (starts, columns, entries))
+    return field.backend.sparse(*arrays, size + len(shared))

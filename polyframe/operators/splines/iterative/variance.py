@@ -1,0 +1,135 @@
+"""The variance of a large package, by kriging from neighbours at every scale.
+
+A point's nearest centres alone would all lie on one side of a gap. So it takes some from each of
+several levels of an order from coarse to fine. In a wide gap or far outside, an even sample of
+all the centres may do better still. Fewer centres can only leave more variance, and so the result
+errs on the wide side.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from polyframe.backend.arrays import Array, by_rows, gather, squared_norms
+from polyframe.backend.multipole import MAX_INPUTS
+from polyframe.operators.splines.equations import Equations
+from polyframe.operators.splines.iterative.bins import Bins
+from polyframe.operators.splines.iterative.field import Field, Sites
+from polyframe.operators.splines.observations import Observations
+from polyframe.operators.splines.system import System
+
+_NEAREST = {1: 12, 2: 24, 3: 40}
+_NEAREST_IN_MANY = 128
+_COARSER = 6
+"""The ratio between the sizes of two levels."""
+_FAR = 2.0
+"""From this distance in the frame, only the sample is used."""
+_SAMPLE = 400
+
+
+class Variance:
+    """Variances in the frame, for some `Equations` and the bins of their rows."""
+
+    def __init__(self, equations: Equations, field: Field, bins: Bins) -> None:
+        backend = field.backend
+        self._equations, self._field, self._bins = equations, field, bins
+        self._sites = Sites(*map(backend.asarray, bins.sites))
+        k, n = self._sites.places.shape
+        self._directions = equations.observations.directions
+        if self._directions is not None:  # each row is then a bin
+            self._directions = gather(
+                backend.xp, self._directions, backend.asarray(np.argsort(bins.of))
+            )
+        nearest = _NEAREST.get(n, _NEAREST_IN_MANY)
+        bounds = [k]
+        while n <= MAX_INPUTS and bounds[-1] > 4 * nearest:
+            bounds.append(bounds[-1] // _COARSER)
+        self._levels = [
+            (
+                start,
+                min(nearest if stop == k else nearest // 3, stop - start),
+                backend.search(self._sites.places[start:stop, :]),
+            )
+            for stop, start in pairwise([*bounds, 0])
+        ]
+
+    def at(self, X: Array) -> Array:
+        """Map ``(r, n)`` points, some perhaps NaN, to ``(r, 1)``."""
+        backend, xp = self._field.backend, self._field.backend.xp
+        reach = squared_norms(xp, backend.detach(X))
+        within = reach <= _FAR**2
+        variance = self._in_blocks(self._given_all, [xp.where(within, X, 0.0)])
+        variance = xp.where(within, variance, xp.inf)
+        in_gap = variance[:, 0] > self._gap
+        (rows,) = xp.nonzero(in_gap)
+        if not rows.shape[0]:
+            return variance
+        frame, unit = self._equations.frame, self._equations.unit
+        points = xp.take(X, rows, axis=0) * frame.diameter + frame.origin
+        places = xp.clip(xp.cumulative_sum(xp.astype(in_gap, xp.int64)) - 1, min=0)
+        coarse = xp.take(self._sample.variance(points) / unit, places, axis=0)
+        return xp.where(in_gap[:, None], xp.minimum(variance, coarse), variance)
+
+    def left_out(self, rows: Array) -> Array:
+        """The ``(c, 1)`` variances of the function at some centres, each given all the others."""
+        backend, xp, bins = self._field.backend, self._field.backend.xp, self._bins
+        host = backend.to_numpy(rows)
+        own, rest = bins.of[host], 1 - bins.shares[host]
+        noise = np.where(rest > 1e-9, bins.sites.noise[own] / np.maximum(rest, 1e-9), np.inf)
+        X = gather(xp, self._equations.centres, rows)
+        return self._in_blocks(
+            self._given_others, [X, *map(backend.asarray, (own[:, None], noise[:, None]))]
+        )
+
+    def _in_blocks(self, function: Callable[..., Array], arrays: list[Array]) -> Array:
+        backend = self._field.backend
+        count = sum(count for _, count, _ in self._levels)
+        size = count * (arrays[0].shape[1] if self._directions is None else count)
+        return by_rows(backend.xp, function, arrays, backend.chunk // size, backend)
+
+    def _given_all(self, X: Array) -> Array:
+        near = self._near(X)
+        return self._krige(X, near, gather(self._field.backend.xp, self._sites.noise, near))
+
+    def _given_others(self, X: Array, own: Array, remaining: Array) -> Array:
+        xp, near = self._field.backend.xp, self._near(X)
+        noise = xp.where(near == own, remaining, gather(xp, self._sites.noise, near))
+        return self._krige(X, near, noise)
+
+    def _near(self, X: Array) -> Array:
+        backend = self._field.backend
+        found = [start + search(backend.detach(X), count) for start, count, search in self._levels]
+        return backend.xp.concat(found, axis=1)
+
+    def _krige(self, X: Array, near: Array, noise: Array) -> Array:
+        backend, xp = self._field.backend, self._field.backend.xp
+        if self._directions is None:
+            return self._field.predict(X, self._sites.places, near, noise)[1][:, None]
+        rows = Observations(self._sites.places, self._directions).take(backend, near)
+        matrix, ones = self._field.pinned(rows, noise[..., None], X[:, None, :])
+        scale = xp.abs(xp.linalg.diagonal(matrix))[..., None] ** -0.5
+        solved = xp.linalg.solve(scale * matrix * scale.mT, scale * ones)
+        return 1 / (xp.abs(xp.sum(scale * ones * solved, axis=1)) + 1e-300)
+
+    @cached_property
+    def _gap(self) -> float:
+        """A variance from which on the sample may leave less than the neighbours do."""
+        backend, sample = self._field.backend, self._sample
+        rows = backend.xp.arange(sample.equations.rows, device=backend.device)
+        precisions = backend.to_numpy(
+            backend.detach(sample.precisions(rows) * self._equations.unit)
+        )
+        return float(0.5 / np.median(precisions))
+
+    @cached_property
+    def _sample(self) -> System:
+        backend, equations = self._field.backend, self._equations
+        frame, sites = equations.frame, self._bins.sites
+        rows = np.unique(self._bins.of[: equations.centres.shape[0]])[:_SAMPLE]
+        places, noise = (backend.asarray(array[rows]) for array in sites)
+        centres = places * frame.diameter + frame.origin
+        smoothing = (noise[:, None] + 1e-12 * frame.magnitude(equations.kernel)) * equations.unit
+        settings = equations.single, frame
+        return System(Equations(backend, equations.kernel, centres, smoothing, *settings))
