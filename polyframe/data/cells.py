@@ -16,6 +16,7 @@ KINDS = ("number", "boolean", "category", "datetime", "time", "duration")
 
 _EPOCH = dt.datetime(1970, 1, 1)
 _SECOND = np.timedelta64(1, "s")
+_PER_SECOND = {"ps": 1e12, "fs": 1e15, "as": 1e18}
 _NUMBERS = {float, int, np.float64, np.float32, np.int64}
 
 
@@ -91,7 +92,10 @@ def _from_numpy(array: HostArray, title: str) -> Cells:
 
 def _seconds(times: Any, title: str) -> Any:
     """Whole seconds are split off first, so that every unit gives the same number."""
-    if np.datetime_data(times.dtype)[0] in ("Y", "M"):
+    unit = np.datetime_data(times.dtype)[0]
+    if unit in ("ps", "fs", "as"):  # NumPy cannot convert all of these to seconds in one step
+        return times.astype(np.int64) / np.where(np.isnat(times), np.nan, _PER_SECOND[unit])
+    if unit in ("Y", "M"):
         if times.dtype.kind == "m":
             raise InputError(f"{title} is in months or years, whose lengths vary; pass days")
         times = times.astype("M8[D]")
@@ -112,9 +116,10 @@ def _from_objects(cells: list[Any], title: str) -> Cells:
 def _factorised(cells: list[Any], title: str) -> Cells:
     try:
         places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
-    except TypeError:
+    except (TypeError, ValueError) as error:
         raise InputError(
-            f"{title} holds several values in a cell; give each its own column"
+            f"{title} holds several values in a cell, or one that has no plain value ({error}); "
+            "give each value its own column"
         ) from None
     codes = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
     return Cells("object", codes, list(places))

@@ -1,7 +1,7 @@
 """Learning a schema from training rows."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -56,7 +56,7 @@ def declared(
 
 def _position(key: Any, names: Names | None, inputs: int, argument: str) -> int:
     """A column by its name, or else by its position."""
-    if names and key in names:
+    if names and isinstance(key, Hashable) and key in set(names):
         return frames.positions(names, (key,), "X")[0]
     if isinstance(key, int | np.integer) and -inputs <= key < inputs:
         return int(key) % inputs
