@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from saved.write import answers
 
 import polyframe as pf
-from polyframe.storage import Floats, Nested, Number, files, stored
+from polyframe.storage import Floats, Labels, Nested, Number, files, stored
 
 SAVED = Path(__file__).with_name("saved")
 
@@ -70,6 +70,14 @@ def test_a_file_of_the_release_with_a_huge_degree_is_refused(monkeypatch, tmp_pa
     files.write_tree(tmp_path / "model", "operator", tree)
     with pytest.raises(pf.FileError, match="degree"):
         pf.load(tmp_path / "model")
+
+
+def test_a_small_file_cannot_stand_for_a_huge_model(tmp_path):
+    files.write_tree(tmp_path / "model", "operator", {"a": np.ones(9), "b": {"$array": "0"}})
+    with pytest.raises(pf.FileError, match="damaged"):
+        pf.load(tmp_path / "model")
+    with pytest.raises(ValueError, match="far too long"):
+        Labels("m").read({"$text": True, "items": [""] * 10**5 + ["a" * 10**6]}, {})
 
 
 def test_a_users_subclass_takes_no_name_and_is_saved_as_its_parent(tmp_path):

@@ -1,8 +1,9 @@
 """Learning a schema from training rows."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -56,9 +57,9 @@ def declared(
 
 def _position(key: Any, names: Names | None, inputs: int, argument: str) -> int:
     """A column by its name, or else by its position."""
-    if names and isinstance(key, Hashable) and key in set(names):
+    if names and isinstance(key, str | Real | tuple) and key in names:
         return frames.positions(names, (key,), "X")[0]
-    if isinstance(key, int | np.integer) and -inputs <= key < inputs:
+    if hasattr(type(key), "__index__") and np.ndim(key) == 0 and -inputs <= key < inputs:
         return int(key) % inputs
     choices = f"one of {list(names[:20])}, or " if names else ""
     raise InputError(f"`{argument}` names {key!r}; pass {choices}a position below {inputs}")

@@ -1,5 +1,6 @@
 """Reading what comes with each row of a fit: values or labels, weights and groups."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,8 @@ def read_labels(data: Any, name: str) -> tuple[HostArray, HostArray]:
     labels = cells.values
     if cells.labels is not None:
         present = [label for label in cells.labels if not is_missing(label)] or [0]
+        if not all(isinstance(label, str | bytes | Real | np.bool_) for label in present):
+            raise _not_labels(name)
         if len({isinstance(label, str) for label in present}) > 1:
             raise InputError(f"`{name}` mixes strings with other labels; convert them to one type")
         gaps = np.array(list(map(is_missing, cells.labels)), bool)
@@ -60,11 +63,15 @@ def read_labels(data: Any, name: str) -> tuple[HostArray, HostArray]:
     code = labels.dtype.kind
     timed = cells.kind in ("datetime", "duration")
     if timed or code not in "biufUS" or (code == "f" and np.any(labels[~missing] % 1)):
-        raise InputError(
-            f"labels must be strings or whole numbers, and `{name}` holds other items; for "
-            "continuous targets, pass loss='squared'"
-        )
+        raise _not_labels(name)
     return labels, missing
+
+
+def _not_labels(name: str) -> InputError:
+    return InputError(
+        f"labels must be strings or whole numbers, and `{name}` holds other items; for continuous "
+        "targets, pass loss='squared'"
+    )
 
 
 def read_groups(data: Any) -> HostArray:

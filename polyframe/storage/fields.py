@@ -245,7 +245,10 @@ class Labels(Field):
     def read(self, node: Any, sizes: Sizes) -> Any:
         labels = node
         if isinstance(node, dict):
-            labels = np.array(Many(Text()).read(node["items"], sizes), str)
+            items = Many(Text()).read(node["items"], sizes)
+            padded = len(items) * max(map(len, items), default=0)  # as NumPy holds them
+            require(padded <= max(2**26, 100 * sum(map(len, items))), "a label is far too long")
+            labels = np.array(items, str)
             labels = labels if node["$text"] else np.char.encode(labels, "latin-1")
         require(isinstance(labels, np.ndarray) and labels.ndim == 1, "it must be a row of labels")
         bind(sizes, self.axis, len(labels))

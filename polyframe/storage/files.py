@@ -54,7 +54,8 @@ def read_tree(path: Location, kind: str) -> tuple[dict[str, Any], int]:
             raise ValueError("its checksum is wrong")
 
         def resolve(node: dict[str, Any]) -> Any:
-            return arrays[node["$array"]] if "$array" in node else node
+            """Each array is used once, so that a small file cannot stand for a huge model."""
+            return arrays.pop(node["$array"]) if "$array" in node else node
 
         return dict(json.loads(metadata["tree"], object_hook=resolve)), int(metadata["format"])
     except FileError:
