@@ -144,7 +144,15 @@ def test_numbers_and_dates_left_as_text_are_read_or_refused():
             read_dataset({"x": cells})
         assert len(read_dataset({"x": pd.Categorical(cells)}).schema.columns[0].levels) == 30
     zips = [*map(str, range(10_000, 10_029)), "unknown"]
-    assert read_dataset({"zip": zips}).schema.columns[0].kind == "category"
+    years = ["<1", *map(str, range(1, 21)), ">20"] * 20
+    for cells in (zips, years):
+        assert read_dataset({"x": cells}).schema.columns[0].kind == "category"
+
+
+def test_text_that_looks_the_same_is_one_level():
+    data = read_dataset({"town": ["K\u00f6ln", "Ko\u0308ln", " K\u00f6ln ", "Bern"]})
+    assert data.X[:, 0].tolist() == [1, 1, 1, 0]
+    assert data.schema.read({"town": "Ko\u0308ln".encode()})[0] == 1
 
 
 def test_names_need_not_be_strings():

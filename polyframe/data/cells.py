@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import unicodedata
 from collections.abc import Hashable
 from decimal import Decimal
 from numbers import Real
@@ -170,11 +171,15 @@ def _length(span: dt.timedelta) -> float:
 
 
 def as_level(cell: Any) -> Hashable:
-    """A category's label in a form that a file can hold: text, a truth value or a number."""
-    if type(cell) in (str, bool, int):
-        return cell  # type: ignore[no-any-return]
+    """A category's label in a form that a file can hold: text, a truth value or a number.
+
+    Text that looks the same is one level, whatever its Unicode form or the spaces around it.
+    """
+    if isinstance(cell, int):
+        return cell if isinstance(cell, bool) else int(cell)
     if isinstance(cell, np.bool_ | np.integer) and not isinstance(cell, np.timedelta64):
         return cell.item()
     if isinstance(cell, float | np.floating):
         return int(cell) if float(cell).is_integer() else float(cell)
-    return cell.decode("latin-1") if isinstance(cell, bytes) else str(cell)
+    text = cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
+    return unicodedata.normalize("NFC", text).strip()

@@ -75,7 +75,7 @@ class Column:
         if cells.labels is not None and not present:
             return cls()
         if kind == "object":
-            kind, zone = _common_kind(present, title)
+            kind, zone = _common_kind(present, len(cells.values), title)
         if kind == "category":
             return cls(kind, in_order(set(map(as_level, present))))
         return cls(kind, period=_DAY if kind == "time" else None, zone=zone)
@@ -106,7 +106,7 @@ class Column:
             return self._code(as_level(cell), title)
         if isinstance(cell, str) and self.kind in PARSERS:
             with suppress(ValueError):
-                cell = PARSERS[self.kind](cell)
+                cell = PARSERS[self.kind](cell.strip())
         kind, number, zone = read_cell(cell, title)
         if not self._takes(kind, zone):
             raise self._mismatch(title, kind, zone, cell)
@@ -174,10 +174,10 @@ def _value(level: Any) -> float | None:
         return None
 
 
-def _common_kind(labels: list[Any], title: str) -> tuple[str, str | None]:
+def _common_kind(labels: list[Any], rows: int, title: str) -> tuple[str, str | None]:
     """The kind and time zone of Python objects, which must agree."""
     if all(isinstance(label, str) for label in labels):
-        labels = parsed(labels, title) or []
+        labels = parsed(labels, rows, title) or []
         if not labels:
             return "category", None
     examples: dict[tuple[str, bool], Any] = {}
