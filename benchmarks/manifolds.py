@@ -15,6 +15,7 @@ from benchmarks.shapes import explained, lifted, rigid_error, roll, sphere
 from benchmarks.timing import best, figures, once, row
 from polyframe.backend.choice import host
 from polyframe.fitting.domains.dimension import estimate
+from polyframe.fitting.domains.sample import Sample
 
 NEEDS_DATA = True
 random = np.random.default_rng(2)
@@ -87,7 +88,7 @@ def dimension(folder):
     faces = pf.fit_domain(np.load(folder / "isomap_faces.npz")["X"])
     yield f"| dimension of `isomap_faces` | | {faces.dim} | | |"
     X = lifted(random, sphere(random, 5000, 8), 100, 0.003)
-    ours = best(lambda: estimate(host(), X, random))
+    ours = best(lambda: estimate(Sample.of(host(), X), random))
     (_, theirs) = once(lambda: lPCA().fit_pw(X, n_jobs=2))
     yield row("dimension of that 8-sphere", "scikit-dimension's `lPCA.fit_pw`", ours, theirs)
 

@@ -100,7 +100,7 @@ def test_the_value_and_gradient_at_a_centre(backend, field, dtype):
 @pytest.mark.parametrize("bad", [np.nan, np.inf, pd.NA])
 def test_a_missing_training_cell_is_named(whole, fit, bad):
     frame = pd.DataFrame(whole[0]).astype("Float64" if bad is pd.NA else float)
-    frame.iloc[7, 1] = bad
+    frame.iloc[7, 1] = np.inf if fit is FITS["fit_domain"] else bad  # it takes missing cells
     with pytest.raises(
         pf.InputError, match=r"`(X|centres|sample)` has (nan|inf) in row 7, column 1"
     ):
@@ -125,6 +125,10 @@ def test_nothing_is_cast_silently(whole, fit):
         (X * 1e200, "missing data, or change the units"),
         (X * 1e-200, "change the units"),
     ]:
+        if fit is FITS["fit_domain"] and type(odd) is not np.ndarray:
+            continue  # it takes missing cells and times
+        if fit is FITS["fit_embedding"] and isinstance(odd, pd.DataFrame):
+            continue
         with pytest.raises(pf.InputError, match=message):
             fit(odd, y)
 

@@ -34,7 +34,6 @@ TOO_LARGE = {
     "pf.fit_spline(rand((50, 200)), rand(50), kernel=pf.Kernel.classical(4))": "fewer inputs",
     "pf.fit_cascade(rand((30_000, 2)), range(30_000), loss='cross-entropy')": "30,000 outputs",
     "pf.fit_cascade(rand((99, 2)), rand(99), widths=[3000] * 2)": "smaller `widths`",
-    "pf.fit_domain(rand((30_000, 2)), neighbours=9000)": "fewer `neighbours`",
     "pf.Domain(rand((99, 99)), dim=50, radius=1).tangent(rand((10**5, 99)))": "fewer rows",
     "pf.fit_embedding(rand((5000, 200)), dim=50, neighbours=60)": "a sample of the rows",
 }

@@ -8,9 +8,10 @@ import numpy as np
 
 from polyframe import FactorisationError
 from polyframe.backend.arrays import Array
+from polyframe.backend.hulls import NEARNESS
 from polyframe.backend.radial import Radial
 from polyframe.backend.sums import Expansion
-from polyframe_conformance.probe import Check, Probe, raises
+from polyframe_conformance.probe import Check, Probe, raises, require
 from polyframe_conformance.references import Reference, references
 
 DOUBLE = ("float64",)
@@ -30,6 +31,8 @@ def checks() -> Iterator[Check]:
     yield Check("cascade layer", "profiles", _profiles)
     for name, case in references("domain").items():
         yield Check("neighbours", name, partial(_search, case), DOUBLE)
+    yield Check("neighbours", "approximate search", _approximate_search, DOUBLE)
+    yield Check("neighbours", "hulls", _hulls, DOUBLE)
     for method in ("cholesky", "pivoted"):
         yield Check("linear algebra", method, partial(_factorise, method), DOUBLE)
     yield Check("linear algebra", "failed factorisation", _indefinite, DOUBLE)
@@ -164,6 +167,51 @@ def _search(case: Reference, probe: Probe) -> None:
     for count in (1, 7):
         found = probe.get("search", search(probe.put(case["X"]), count), "int64")
         probe.compare("search", found, case["nearest"][:, :count])
+
+
+def _approximate_search(probe: Probe) -> None:
+    """Enough rows and columns for an index to pay, in clusters."""
+    random = np.random.default_rng(0)
+    sample = np.repeat(random.normal(size=(50, 24)), 420, axis=0)
+    sample += 0.3 * random.normal(size=sample.shape)
+    own = np.arange(0, len(sample), 100)
+    X = probe.put(sample[own])
+    found = probe.backend.approximate_search(probe.put(sample))(X, 16)
+    found = probe.get("approximate_search", found, "int64")
+    probe.compare("a row's nearest", found[:, 0], own)
+    squares = np.sum(sample**2, axis=1) - 2 * sample[own] @ sample.T
+    nearest = np.argpartition(squares, 16, axis=1)[:, :16]
+    recall = np.mean(np.any(found[:, :, None] == nearest[:, None], axis=1))
+    require(recall >= 0.98, f"approximate_search found {recall:.1%} of the neighbours")
+
+
+def _hulls(probe: Probe) -> None:
+    """Beside least squares with a constraint, solved for the query and for each neighbour."""
+
+    def rebuilt(offsets: Array, ridges: Array) -> tuple[Array, float]:
+        weights = np.linalg.solve(offsets @ offsets.T + np.diag(ridges), np.ones(len(ridges)))
+        weights /= weights.sum()
+        return weights, np.sum((weights @ offsets) ** 2) + ridges @ weights**2
+
+    random = np.random.default_rng(0)
+    for n, count in [(1, 2), (3, 13), (21, 6)]:
+        sample, X = random.normal(size=(40, n)), random.normal(size=(11, n))
+        rows = np.argsort(random.random((11, 40)))[:, :count]
+        slack = 0.01 + random.random(rows.shape)
+        offsets = sample[rows] - X[:, None]
+        squares = np.sum(offsets**2, axis=2)
+        ridges = slack * (squares + NEARNESS * squares.mean(axis=1, keepdims=True))
+        shares, misfit = zip(*map(rebuilt, offsets, ridges), strict=True)
+        theirs = [
+            [rebuilt(np.delete(o - o[j], j, axis=0), np.delete(r, j))[1] for j in range(count)]
+            for o, r in zip(offsets, ridges, strict=True)
+        ]
+        arrays = probe.put(sample), probe.put(X), probe.backend.asarray(rows.copy())
+        found = probe.backend.fit_hulls(*arrays, probe.put(slack))
+        expected = np.array(shares), np.array(misfit)[:, None], np.array(theirs), squares
+        names = "shares", "misfit", "neighbours' misfits", "squared distances"
+        for name, ours, true in zip(names, found, expected, strict=True):
+            probe.expect(f"fit_hulls: {name}", ours, true)
 
 
 def _factorise(method: str, probe: Probe) -> None:

@@ -197,5 +197,17 @@ class NumpyBackend(Backend):
             return super().kriging(radial, trend, offsets, noise)
         return kriging(radial, trend, offsets, noise)
 
+    def approximate_search(self, sample: Array) -> Search:
+        from polyframe_numpy.search.choice import search
+
+        return search(sample, exact=False)
+
+    def fit_hulls(
+        self, sample: Array, queries: Array, rows: Array, slack: Array
+    ) -> tuple[Array, Array, Array, Array]:
+        from polyframe_numpy.kernels.hulls import fit_hulls
+
+        return fit_hulls(sample, queries, rows, slack)
+
     def sum_rows(self, rows: Array, groups: Array, count: int) -> Array:
         return np.stack([np.bincount(groups, column, count) for column in rows.T], axis=1)

@@ -110,6 +110,17 @@ class CpuBackend(TorchBackend):
         weights, variance = host().kriging(radial, trend, *map(self.to_numpy, (offsets, noise)))
         return torch.from_numpy(weights), torch.from_numpy(variance)
 
+    def approximate_search(self, sample: Array) -> Search:
+        nearest = host().approximate_search(self.to_numpy(sample))
+        return lambda X, count: torch.from_numpy(nearest(self.to_numpy(X), count))
+
+    def fit_hulls(
+        self, sample: Array, queries: Array, rows: Array, slack: Array
+    ) -> tuple[Array, Array, Array, Array]:
+        found = host().fit_hulls(*map(self.to_numpy, (sample, queries, rows, slack)))
+        shares, misfit, theirs, squares = map(torch.from_numpy, found)
+        return shares, misfit, theirs, squares
+
     def _on_host(self, radial: Radial) -> Radial:
         return replace(radial, shift=self.to_numpy(radial.shift)) if radial.shifts else radial
 

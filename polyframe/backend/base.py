@@ -9,6 +9,7 @@ import numpy as np
 
 from polyframe.backend import (
     earlier,
+    hulls,
     kriging,
     memory,
     neighbours,
@@ -241,6 +242,24 @@ class Backend:
         ``trend[d - 1] * (u . v)**d``. Gives ``(r, c)`` weights and the ``(r,)`` error variances.
         """
         return kriging.kriging(self, radial, trend, offsets, noise)
+
+    def approximate_search(self, sample: Array) -> neighbours.Search:
+        """Like `search`, but for speed it may miss up to 2% of the neighbours.
+
+        That is for queries like the sample's rows. A row of the sample always finds itself.
+        """
+        return self.search(sample)
+
+    def fit_hulls(
+        self, sample: Array, queries: Array, rows: Array, slack: Array
+    ) -> tuple[Array, Array, Array, Array]:
+        """Rebuild float64 ``(r, n)`` queries as affine combinations of ``(r, c)`` sample `rows`.
+
+        The positive ``(r, c)`` `slack` sets each row's ridge; `polyframe.backend.hulls` has the
+        formulas. Gives the ``(r, c)`` shares, the ``(r, 1)`` squared misfit, each row's own among
+        the others, and the ``(r, c)`` squared distances.
+        """
+        return hulls.fit_hulls(self, sample, queries, rows, slack)
 
     def smallest(self, matrix: Array, count: int) -> Array:
         """The ``(r, count)`` columns of each row's smallest entries, in ascending order."""

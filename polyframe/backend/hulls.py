@@ -10,7 +10,8 @@ minimum is 1 / (1' M 1). Each neighbour's own misfit among the others follows fr
 M, as a leave-one-out error does in kriging.
 """
 
-from polyframe.backend.arrays import Array, Namespace, gather
+from polyframe.backend.arrays import Array, by_rows, gather
+from polyframe.backend.core import Core
 
 NEARNESS = 0.03
 """This keeps a ridge on a neighbour that coincides with the point."""
@@ -18,18 +19,26 @@ TINY = 1e-280
 
 
 def fit_hulls(
-    xp: Namespace, sample: Array, queries: Array, rows: Array, slack: Array
-) -> tuple[Array, Array, Array]:
+    backend: Core, sample: Array, queries: Array, rows: Array, slack: Array
+) -> tuple[Array, Array, Array, Array]:
     """See `Backend.fit_hulls`."""
-    offsets = gather(xp, sample, rows) - queries[:, None, :]
-    gram = offsets @ offsets.mT
-    squares = xp.linalg.diagonal(gram)
-    ridges = slack * (squares + NEARNESS * xp.mean(squares, axis=1, keepdims=True) + TINY)
-    eye = xp.eye(rows.shape[1], dtype=gram.dtype, device=gram.device)
-    inverse = xp.linalg.inv(gram + ridges[:, None, :] * eye)
+    xp, count = backend.xp, rows.shape[1]
+    eye = xp.eye(count, dtype=sample.dtype, device=backend.device)
 
-    sums = xp.sum(inverse, axis=2)
-    misfit = 1 / xp.sum(sums, axis=1, keepdims=True)
-    shares = sums * misfit
-    theirs = 1 / (xp.linalg.diagonal(inverse) - sums * shares) - ridges
-    return shares, misfit, theirs
+    def block(queries: Array, rows: Array, slack: Array) -> Array:
+        offsets = gather(xp, sample, rows) - queries[:, None, :]
+        gram = offsets @ offsets.mT
+        squares = xp.linalg.diagonal(gram)
+        ridges = slack * (squares + NEARNESS * xp.mean(squares, axis=1, keepdims=True) + TINY)
+        inverse = xp.linalg.inv(gram + ridges[:, None, :] * eye)
+
+        sums = xp.sum(inverse, axis=2)
+        misfit = 1 / xp.sum(sums, axis=1, keepdims=True)
+        shares = sums * misfit
+        theirs = 1 / (xp.linalg.diagonal(inverse) - sums * shares) - ridges
+        return xp.concat([shares, theirs, squares, misfit], axis=1)
+
+    step = backend.chunk // (count * (count + sample.shape[1]))
+    found = by_rows(xp, block, [queries, rows, slack], step, backend)
+    shares, theirs, squares = (found[:, i * count : (i + 1) * count] for i in range(3))
+    return shares, found[:, -1:], theirs, squares

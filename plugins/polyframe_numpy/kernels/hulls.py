@@ -20,7 +20,7 @@ _TILE = 4
 
 def fit_hulls(
     sample: HostArray, queries: HostArray, rows: HostArray, slack: HostArray
-) -> tuple[HostArray, HostArray, HostArray]:
+) -> tuple[HostArray, HostArray, HostArray, HostArray]:
     """See `Backend.fit_hulls`."""
     sample, queries, slack = (np.ascontiguousarray(a, float) for a in (sample, queries, slack))
     rows = np.ascontiguousarray(rows, np.int64)
@@ -30,18 +30,18 @@ def fit_hulls(
     if queries.shape != (r, n) or slack.shape != rows.shape or not in_range:
         raise ValueError(f"rows {rows.shape} do not join {queries.shape} to {sample.shape}")
 
-    shares, theirs = np.empty((2, r, count))
+    shares, theirs, squares = np.empty((3, r, count))
     misfit = np.empty((r, 1))
-    arrays = sample, queries, rows, slack, shares, misfit, theirs
+    arrays = sample, queries, rows, slack, shares, misfit, theirs, squares
     side = count + _TILE
-    vectors = side * (side + n // _LANES + 6)
+    vectors = side * (side + n // _LANES + 7)
 
     def work(start: int, stop: int) -> None:
         scratch = np.zeros(VECTOR_BYTES + 8 * _LANES * vectors, np.uint8)
         _kernel()(start, stop, r, n, count, id(scratch), *map(id, arrays))
 
     share(work, -(-r // _LANES), r * count**2 * (count + n) / 40)
-    return shares, misfit, theirs
+    return shares, misfit, theirs, squares
 
 
 class _Hulls:
@@ -57,7 +57,8 @@ class _Hulls:
         self.pivot = self.ridges + count
         self.sums = self.pivot + count
         self.diagonal = self.sums + count
-        self.offsets = self.diagonal + count
+        self.squares = self.diagonal + count
+        self.offsets = self.squares + count
         self.triangle = self.offsets + self.tiles * _TILE * self.width
 
     def row(self, i: Value) -> Memory:
@@ -105,7 +106,7 @@ class _Hulls:
             terms[0] = terms[0] + 1.0
         floor = total[0] / terms[0] * NEARNESS + TINY
         for i in trace.range(self.count):
-            square = self.row(i)[i]
+            self.squares[i] = square = self.row(i)[i]
             self.ridges[i] = self.ridges[i] * (square + floor)
             self.row(i)[i] = square + self.ridges[i]
 
@@ -171,6 +172,7 @@ def _kernel() -> Callable[..., None]:
         shares: Value,
         misfit: Value,
         theirs: Value,
+        squares: Value,
     ) -> None:
         hulls = _Hulls(trace, scratch, n, count)
         for step in trace.range(stop - start):
@@ -188,5 +190,6 @@ def _kernel() -> Callable[..., None]:
             store_rows(trace, trace.scalars(shares) + first * count, hulls.sums, used, count)
             store_rows(trace, trace.scalars(misfit) + first, hulls.pivot, used, 1)
             store_rows(trace, trace.scalars(theirs) + first * count, hulls.diagonal, used, count)
+            store_rows(trace, trace.scalars(squares) + first * count, hulls.squares, used, count)
 
     return compiled(source, np.dtype(np.float64), _LANES)

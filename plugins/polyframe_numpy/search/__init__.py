@@ -1,1 +1,1 @@
-"""Exact nearest-neighbour search."""
+"""Nearest-neighbour search."""

@@ -6,49 +6,80 @@ are measured, in float64.
 
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from polyframe.backend.arrays import Array, by_rows
+from polyframe.backend.arrays import HostArray, by_rows
 from polyframe.backend.choice import host
 from polyframe_numpy.jit.tracing import Trace, compiled
 from polyframe_numpy.jit.values import Memory, Value
 from polyframe_numpy.search.ranking import Ranking
 
-_LANES, _TILE = 32, 8192
+LANES, _TILE = 32, 8192
+
+
+class Queries(NamedTuple):
+    """A search in progress: the points, and the squared distances and rows of their best so far."""
+
+    X: HostArray
+    lifted: HostArray
+    distances: HostArray
+    found: HostArray
 
 
 class Screen:
-    """A `Search` of the float64 ``(N, n)`` sample."""
+    """A `Search` of the float64 ``(N, n)`` sample.
 
-    def __init__(self, sample: Array) -> None:
-        self._sample, total = np.ascontiguousarray(sample), len(sample)
+    `order` is the sequence in which its rows are laid out. Its length is a multiple of `LANES`,
+    and a number past the last row is padding.
+    """
+
+    def __init__(self, sample: HostArray, order: HostArray | None = None) -> None:
+        self._sample, (total, n) = np.ascontiguousarray(sample), sample.shape
         self._origin = np.median(sample[:: -(-total // 9)], axis=0)
         extent = max(sample.max() - self._origin.min(), self._origin.max() - sample.min())
         self._unit = np.clip(extent, 1e-150, 1e150)
-        # In sorted data, each row would be nearer than the last, and displace it.
-        self._order = np.random.default_rng(0).permutation(total + -total % _LANES)
-        self._dual = self._lifted(sample, -2.0, -1)[np.minimum(self._order, total - 1)]
+        if order is None:  # in sorted data, each row would be nearer than the last, and displace it
+            order = np.random.default_rng(0).permutation(total + -total % LANES)
+        self._order = order
 
-    def __call__(self, X: Array, count: int) -> Array:
+        def dual(rows: HostArray) -> HostArray:
+            lifted = self._lifted(self._sample[np.minimum(rows[:, 0], total - 1)], -2.0, -1)
+            lifted[rows[:, 0] >= total, -1] = 1e30
+            return lifted
+
+        self._dual = by_rows(np, dual, [order[:, None]], 2**17 // n, host())
+
+    def __call__(self, X: HostArray, count: int) -> HostArray:
+        def block(X: HostArray) -> HostArray:
+            queries = self.begin(X, count)
+            self.scan(queries, np.arange(len(X)), 0, len(self._order))
+            return queries.found
+
+        total, n = self._sample.shape
+        return by_rows(np, block, [X], max(min(4 * n, 512), 2**18 // total, 64), host())  # type: ignore[no-any-return]
+
+    def begin(self, X: HostArray, count: int) -> Queries:
+        """Start a search. Until they are beaten, the first rows stand in, infinitely far away."""
         total, n = self._sample.shape
         if X.shape[1] != n or not 1 <= count <= total:  # the kernel checks no bounds
             raise ValueError(f"cannot find {count} of {total} rows of {n} near an array {X.shape}")
+        X = np.ascontiguousarray(X, float)
+        found = np.tile(np.arange(count), (len(X), 1))
+        return Queries(X, self._lifted(X, 1.0, -2), np.full(found.shape, np.inf), found)
 
-        def block(X: Array) -> Array:
-            X, lifted = np.ascontiguousarray(X, float), self._lifted(X, 1.0, -2)
-            distances = np.full((len(X), count), np.inf)
-            found = np.tile(np.arange(count), (len(X), 1))
-            for first in range(0, len(self._dual), _TILE):
-                bounds = lifted @ self._dual[first : first + _TILE].T
-                arrays = unit, bounds, self._order, self._sample, X, distances, found
-                _kernel()(len(X), n, total, count, first, bounds.shape[1], *map(id, arrays))
-            return found
+    def scan(self, queries: Queries, asked: HostArray, start: int, stop: int) -> None:
+        """Offer a stretch of the `order`, in whole vectors, to the queries with these numbers."""
+        total, n = self._sample.shape
+        unit, lifted = np.array([self._unit**-2]), queries.lifted[asked]
+        for first in range(start, stop, _TILE):
+            bounds = lifted @ self._dual[first : min(first + _TILE, stop)].T
+            sizes = len(asked), n, total, queries.found.shape[1], first, bounds.shape[1]
+            arrays = unit, bounds, self._order, self._sample, asked, queries.X
+            _kernel()(*sizes, *map(id, (*arrays, queries.distances, queries.found)))
 
-        unit, step = np.array([self._unit**-2]), max(min(4 * n, 512), 2**18 // total, 64)
-        return by_rows(np, block, [X], step, host())
-
-    def _lifted(self, X: Array, factor: float, place: int) -> Array:
+    def _lifted(self, X: HostArray, factor: float, place: int) -> HostArray:
         """``[factor x, 1, 1]``, with a little less than ``|x|^2`` in one of the last two places."""
         n, result = X.shape[1], np.ones((len(X), X.shape[1] + 2), np.float32)
         # A far query is brought nearer to the sample, which keeps its bounds true and finite.
@@ -73,14 +104,14 @@ def _exact(trace: Trace, a: Memory, b: Memory, n: Value) -> Value:
 
 def _likely(trace: Trace, bounds: Memory, vectors: Value, count: Value) -> Value:
     """A guess that a few more than `count` bounds are under: the mean least of 2 `count` piles."""
-    groups = (count * 2 // _LANES + 1).at_most(vectors)
+    groups = (count * 2 // LANES + 1).at_most(vectors)
     total, tally = trace.registers(1), trace.registers(1)
     for group in trace.range(groups):
         least = trace.registers(1, np.inf)
         for i in trace.range(vectors // groups):
             least[0] = least[0].at_most(bounds[group * (vectors // groups) + i])
         total[0], tally[0] = total[0] + least[0], tally[0] + 1.0
-    return (total[0] / tally[0]).fold(Value.__add__) * (1 / _LANES)
+    return (total[0] / tally[0]).fold(Value.__add__) * (1 / LANES)
 
 
 @cache
@@ -97,19 +128,21 @@ def _kernel() -> Callable[..., None]:
         all_bounds: Value,
         order: Value,
         sample: Value,
+        asked: Value,
         X: Value,
         distances: Value,
         found: Value,
     ) -> None:
-        single = Trace(trace.builder, np.dtype(np.float32), _LANES)
-        for query in trace.range(r):
-            bounds, x = single.scalars(all_bounds) + query * columns, trace.scalars(X) + query * n
+        single = Trace(trace.builder, np.dtype(np.float32), LANES)
+        for step in trace.range(r):
+            query = trace.indices(asked)[step]
+            bounds, x = single.scalars(all_bounds) + step * columns, trace.scalars(X) + query * n
             lists = trace.scalars(distances) + query * count, trace.indices(found) + query * count
             best = Ranking(trace, *lists, count)
 
             def scan(ceiling: Value) -> None:
                 """Measure the rows whose bounds are under the ceiling, and could rank."""
-                for start in trace.range(columns, _LANES):
+                for start in trace.range(columns, LANES):
                     limit = (best.farthest * trace.scalars(unit)[0]).single().at_most(ceiling)
                     passed = single.as_vectors(bounds + start)[0] < single.spread(limit)
                     for lane in trace.marked(passed):
@@ -118,8 +151,8 @@ def _kernel() -> Callable[..., None]:
                             best.offer(_exact(trace, x, trace.scalars(sample) + row * n, n), row)
                         bounds[start + lane] = limit.like(np.inf)
 
-            with trace.when(first < 1):
-                scan(_likely(single, single.as_vectors(bounds), columns // _LANES, count))
+            with trace.when(best.farthest > 1e308):
+                scan(_likely(single, single.as_vectors(bounds), columns // LANES, count))
             scan(bounds[0].like(np.inf))
 
     return compiled(source, np.dtype(np.float64), 16)

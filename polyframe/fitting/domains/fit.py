@@ -1,24 +1,36 @@
 """Fitting a domain to a sample."""
 
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.base import Backend
-from polyframe.backend.choice import choose
+from polyframe.data import Dataset, read_dataset
 from polyframe.data.inputs import read_scale
 from polyframe.errors import InputError
-from polyframe.fitting.domains import units
-from polyframe.fitting.domains.calibration import calibrate, survey
-from polyframe.fitting.domains.sample import Sample, sizes
-from polyframe.operators.manifolds.domain import Domain
-from polyframe.operators.manifolds.finders import Nearest
+from polyframe.fitting.domains import calibration, dependence, outliers, units
+from polyframe.fitting.domains.dimension import sizes
+from polyframe.fitting.domains.misfits import MOST_NEIGHBOURS, Reference, slack_of
+from polyframe.fitting.domains.model import FittedDomain
+from polyframe.fitting.domains.ranges import known_levels, ranges
+from polyframe.fitting.domains.sample import Sample
+from polyframe.fitting.encoders import PlainEncoder
+from polyframe.operators.manifolds.weight import second_moment, tabulate
+from polyframe.storage import carried
+
+_RANGES, _LEVELS = 0.2, 0.4
+"""The shares of the fresh points outside that ranges, and new levels, may account for."""
 
 
 def fit_domain(
     X: Any,
     *,
+    groups: Any = None,
+    lonlat: Any = None,
+    periods: Any = None,
     dim: int | None = None,
     coverage: float = 0.99,
     neighbours: int | None = None,
@@ -26,13 +38,20 @@ def fit_domain(
     backend: str | Backend | None = None,
     seed: int = 0,
     progress: bool = True,
-) -> Domain:
+) -> FittedDomain:
     """Find where a sample's source puts its points, with nothing to tune.
 
     Parameters
     ----------
     X
-        ``(rows, n)``, or ``(rows,)`` for one coordinate. Repeated rows count once.
+        A table, which may have categories, times and missing cells; or ``(rows,)`` numbers.
+        Copies of a row and repeated readings count once, and a series is recognised.
+    groups
+        A label for each row, such as its survey line. Fresh points are then those of a new group.
+    lonlat
+        The two columns, by name or position, that are longitude and latitude in degrees.
+    periods
+        The period of each column that repeats, such as ``{"hour": 24}``.
     dim
         The dimension of the manifold. By default it is estimated.
     coverage
@@ -45,7 +64,7 @@ def fit_domain(
     backend
         A name such as ``"torch:cuda"``. By default, the library that holds the data.
     seed
-        Fixes the rows on which the dimension and the scale are judged.
+        Fixes the rows on which the dimension and the scale are judged, and the folds of `groups`.
     progress
         Show a bar, if standard error is a terminal.
 
@@ -59,13 +78,104 @@ def fit_domain(
     """
     if not isinstance(coverage, Real) or not 0 < float(coverage) < 1:
         raise InputError(f"`coverage` is {coverage!r}; it must be between 0 and 1")
-    backend, sample, random = choose(backend, X), Sample.read(X), np.random.default_rng(seed)
-    scale = read_scale(scale, sample.rows.shape[1], units.RULES)
-    if isinstance(scale, str):
-        scale = units.RULES[scale](sample.rows, random)
+    data = read_dataset(
+        X, groups=groups, lonlat=lonlat, periods=periods, backend=backend, missing_inputs=True
+    )
+    return domain_of(
+        data,
+        dim=dim,
+        coverage=float(coverage),
+        neighbours=neighbours,
+        scale=scale,
+        seed=seed,
+        progress=progress,
+    )
+
+
+def domain_of(
+    data: Dataset,
+    *,
+    dim: int | None = None,
+    coverage: float = 0.99,
+    neighbours: int | None = None,
+    scale: Any = "auto",
+    seed: int = 0,
+    progress: bool = False,
+) -> FittedDomain:
+    """`fit_domain`, for rows that have been read."""
+    backend, xp, random = data.backend, data.backend.xp, np.random.default_rng(seed)
+    scale = read_scale(scale, data.schema.inputs, units.RULES)
     with backend.scope():
-        points = sample.rows / scale
-        dim, count = sizes(backend, points, dim, neighbours, random)
-        finder = Nearest(backend, backend.asarray(points), count)
-        nearest = survey(finder, count + 2, progress)
-        return calibrate(finder, nearest, sample, scale, dim, float(coverage))
+        encoder = carried(PlainEncoder.fitted(data.schema, data.X), backend.asarray)
+        X = backend.asarray(data.X)
+        sample, divisors = _scaled_sites(backend, encoder, X, scale, random)
+        dim, neighbours = sizes(sample, dim, neighbours, random)
+
+        by_chance = dependence.repeats_by_chance(sample)
+        if data.groups is None:
+            folds = None if by_chance else dependence.folds_of_series(sample)
+        else:
+            folds = dependence.folds_of_groups(sample, data.groups, random)
+        repeats = dependence.repeats(sample, by_chance)
+        probes = calibration.choose_probes(sample, repeats, coverage, by_chance)
+
+        centre, remoteness = outliers.remoteness(sample, probes)
+        doubts = outliers.doubts(xp, remoteness, backend.to_numpy(xp.take(remoteness, probes)))
+        slack = slack_of(xp, doubts, repeats)
+        reference = Reference(backend, sample.rows, slack, repeats, sample.resolution)
+        misfits = calibration.left_out_misfits(
+            sample,
+            reference,
+            probes,
+            count=min(neighbours, MOST_NEIGHBOURS),
+            folds=folds,
+            # A query that is a site leaves out one row, so a probe leaves out that and itself.
+            left_out=2.0 if by_chance else np.inf,
+            progress=progress,
+        )
+
+        sound = remoteness <= outliers.gross_limit(backend.to_numpy(remoteness), sample.size)
+        sound_rows = sample.rows if xp.all(sound) else sample.rows[sound]
+        sites = data.X[backend.to_numpy(sample.sources)] if data.schema.categories else data.X
+        levels = known_levels(data.schema, data.X if by_chance else sites, _LEVELS * (1 - coverage))
+        return FittedDomain(
+            reference,
+            sample.search,
+            schema=data.schema,
+            single=data.single,
+            encoder=encoder,
+            rows=None if encoder.is_identity else xp.take(X, sample.sources, axis=0),
+            scale=backend.asarray(divisors),
+            dim=dim,
+            neighbours=neighbours,
+            threshold=second_moment(tabulate("epanechnikov"), dim) / 2,
+            centre=centre,
+            ranges=ranges(backend, sound_rows, _RANGES * (1 - coverage)),
+            levels=backend.asarray(levels),
+            edges=calibration.edges(misfits, coverage, sample.size),
+            common=(1 - coverage) * float(xp.sum(repeats)),
+        )
+
+
+def _scaled_sites(
+    backend: Backend,
+    encoder: PlainEncoder,
+    X: Array,
+    scale: str | HostArray,
+    random: np.random.Generator,
+) -> tuple[Sample, HostArray]:
+    """The sites of the encoded rows in scaled units, and the ``(e,)`` divisors."""
+    xp = backend.xp
+    sample = Sample.distinct(backend, encoder.encode(xp, X))
+    divisors = units.divisors(scale, encoder, sample, random)
+    if np.any(divisors != 1):
+        sample = replace(sample, rows=sample.rows / backend.asarray(divisors))
+    merged = sample.merged()
+    if merged is sample:
+        return sample, divisors
+
+    # Repeated readings agree on every column, which had hidden the columns' units.
+    rows = encoder.encode(xp, xp.take(X, merged.sources, axis=0))
+    again = units.divisors(scale, encoder, replace(merged, rows=rows), random)
+    jitter = merged.jitter * float(np.max(divisors / again))
+    return replace(merged, rows=rows / backend.asarray(again), jitter=jitter), again

@@ -1,39 +1,68 @@
 """Deciding whether a sample's columns share one unit."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from polyframe.backend.arrays import Array
+from polyframe.backend.arrays import HostArray
 from polyframe.backend.choice import host
+from polyframe.data import spreads
+from polyframe.fitting.domains.sample import Sample
+from polyframe.fitting.encoders import PlainEncoder
 
-_SMALL, _WIDE, _ROWS, _PROBES = 0.1, 32, 4000, 400
+RULES = ("auto", "none", "spread")
+
+_SMALL, _WIDE, _ROWS, _PROBES = 1 / 3, 32, 2000, 400
+_FEW_ROWS = 128
 _VISIBLE = 0.03
 """Noise of this share of the spacing adds no dimension, and an offset from it is still scored."""
 
 
-def spreads(sample: Array) -> Array:
-    """Each column's standard deviation without its extremes, or else its range, or else 1."""
-    some = sample[:: -(-len(sample) // 50_000)]
-    low, high = np.quantile(some, [0.02, 0.98], axis=0, method="nearest")
-    extent = np.ptp(sample, axis=0)
-    return np.where(high > low, np.clip(some, low, high).std(axis=0), np.where(extent, extent, 1.0))
+def divisors(
+    scale: str | HostArray, encoder: PlainEncoder, sample: Sample, random: np.random.Generator
+) -> HostArray:
+    """What to divide each feature by, given one of the `RULES` or a number for each column."""
+    backend, xp = sample.backend, sample.backend.xp
+    if not isinstance(scale, str):
+        firsts = np.unique(encoder.blocks, return_index=True)[1]
+        return scale[encoder.sources[firsts[encoder.blocks]]]  # type: ignore[no-any-return]
+    ends = backend.to_numpy(sample.ends)
+
+    def rows(count: int) -> HostArray:
+        return backend.to_numpy(xp.take(sample.rows, sample.evenly(count), axis=0))  # type: ignore[no-any-return]
+
+    plain = scale == "auto" and encoder.is_identity
+    if scale == "none" or (plain and _share_a_range(rows(_FEW_ROWS), ends)):
+        return np.ones(encoder.features)
+    some = rows(_ROWS)
+    if not encoder.is_identity:
+        return encoder.spreads(np.r_[some, ends])
+    spread = spreads(np.r_[some, ends])
+    return spread if scale == "spread" else _automatic(some, spread, ends[1] - ends[0], random)
 
 
-def automatic(sample: Array, random: np.random.Generator) -> Array:
-    """What to divide each column by: its spread, if plain distances would overlook some.
+def _share_a_range(some: HostArray, ends: HostArray) -> bool:
+    """Many columns of one range share a unit, as pixels do, unless they mix flags and numbers."""
+    extents = (ends[1] - ends[0])[ends[1] > ends[0]]
+    if len(extents) < _WIDE or extents.max() > 3 * np.median(extents):
+        return False
+    low, high = some == ends[0], some == ends[1]
+    graded = ~np.all(low | high, axis=0)
+    flags = ~graded & low.any(axis=0) & ~low.all(axis=0)
+    return bool(not graded.any() or flags.sum() < len(extents) / 4)
+
+
+def _automatic(
+    some: HostArray, spread: HostArray, extent: HostArray, random: np.random.Generator
+) -> HostArray:
+    """The columns' spreads, if plain distances would overlook some, or else ones.
 
     A small column is fine if neighbours agree on it, or if it is Gaussian noise of the size that
-    all such columns have. Many columns of one range, such as pixels, share a unit.
+    all such columns have.
     """
-    extent, scales = np.ptp(sample, axis=0), np.ones(sample.shape[1])
-    if np.count_nonzero(extent) >= _WIDE and extent.max() <= 3 * np.median(extent[extent > 0]):
-        return scales
-    spread = spreads(sample)
+    scales = np.ones(len(spread))
     small = (extent > 0) & (spread < _SMALL * np.max(spread * (extent > 0)))
     if not small.any():
         return scales
-    some = sample[random.choice(len(sample), min(len(sample), _ROWS), replace=False)]
+    some = random.permutation(some)
     large = some[:, ~small]
     pairs = host().search(large)(large[:_PROBES], 2)
     differences = some[pairs[:, 1]] - some[pairs[:, 0]]
@@ -41,7 +70,7 @@ def automatic(sample: Array, random: np.random.Generator) -> Array:
     overlooked = small & ((roughness > 0.5 * spread) | (roughness == 0))
     if not overlooked.any():
         return scales
-    if not _is_noise(some[:, overlooked], roughness[overlooked]):
+    if not is_noise(some[:, overlooked], roughness[overlooked]):
         return spread
     # It may be a measurement in small units, so it is enlarged until a departure from it shows.
     visible = _VISIBLE * np.median(np.linalg.norm(differences[:, ~small], axis=1))
@@ -49,15 +78,9 @@ def automatic(sample: Array, random: np.random.Generator) -> Array:
     return np.where(overlooked, noise / max(visible, noise), scales)
 
 
-def _is_noise(cells: Array, sizes: Array) -> bool:
+def is_noise(cells: HostArray, sizes: HostArray) -> bool:
+    """Whether columns of `cells` are Gaussian, and their `sizes` alike."""
     chance, quantiles = len(cells) ** -0.5, np.quantile(cells, [0.025, 0.25, 0.75, 0.975], axis=0)
     tails, body = quantiles[3] - quantiles[0], quantiles[2] - quantiles[1]
     gaussian = np.median(np.abs(2.906 * body / np.maximum(tails, 1e-300) - 1)) < 0.1 + 2 * chance
     return bool(gaussian and sizes.max() < (1.4 + 4 * chance) * sizes.min())
-
-
-RULES: dict[str, Callable[[Array, np.random.Generator], Array]] = {
-    "auto": automatic,
-    "none": lambda sample, _: np.ones(sample.shape[1]),
-    "spread": lambda sample, _: spreads(sample),
-}

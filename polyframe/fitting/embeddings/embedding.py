@@ -8,7 +8,6 @@ import numpy as np
 from polyframe.backend.arrays import Array
 from polyframe.backend.choice import host
 from polyframe.backend.neighbours import Search
-from polyframe.operators.manifolds.calibrated import CalibratedDomain
 from polyframe.operators.manifolds.chart import CHART, Chart
 from polyframe.operators.manifolds.domain import Domain
 from polyframe.storage import (
@@ -22,7 +21,7 @@ from polyframe.storage import (
 @stored(
     "embedding",
     **CHART,
-    domain=Nested(CalibratedDomain, "n N"),
+    domain=Nested(Domain, "n N"),
     places=Integers("rows", below="N"),
     distortion=Number(least=0, finite=False),
 )
@@ -38,9 +37,7 @@ class Embedding(Chart):
     array([[-1.  ,  0.  ,  3.14]])
     """
 
-    def __init__(
-        self, domain: CalibratedDomain, *, places: Array, distortion: float, **chart: Any
-    ) -> None:
+    def __init__(self, domain: Domain, *, places: Array, distortion: float, **chart: Any) -> None:
         super().__init__(domain.backend, points=domain.finder.sample, single=domain.single, **chart)
         self._domain, self._places, self._distortion = domain, places, distortion
         self._schema = domain.schema

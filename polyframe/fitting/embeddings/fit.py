@@ -7,11 +7,13 @@ import numpy as np
 
 from polyframe.backend.arrays import Array
 from polyframe.backend.base import Backend
-from polyframe.backend.choice import choose, host
+from polyframe.backend.choice import host
 from polyframe.backend.memory import require_memory
+from polyframe.data import read_dataset
 from polyframe.data.inputs import one_of
-from polyframe.fitting.domains.calibration import calibrate, measured, survey
-from polyframe.fitting.domains.sample import Sample, sizes
+from polyframe.fitting.domains.dimension import sizes
+from polyframe.fitting.domains.fit import domain_of
+from polyframe.fitting.domains.sample import Sample
 from polyframe.fitting.embeddings.embedding import Embedding
 from polyframe.operators.manifolds.finders import Nearest
 from polyframe.operators.manifolds.neighbourhoods import Neighbourhoods
@@ -62,20 +64,23 @@ def fit_embedding(
     from polyframe.fitting.embeddings.parts import lay_out, split  # SciPy is slow to import
 
     one_of(method, "method", ("gse", "lle", "laplacian", "ltsa"))
-    backend, sample = choose(backend, X), Sample.read(X)
-    rows, n = sample.rows.shape
+    data = read_dataset(X, backend=backend)
+    backend = data.backend
     with backend.scope():
-        dim, count = sizes(backend, sample.rows, dim, neighbours, np.random.default_rng(seed))
+        sample = Sample.of(backend, backend.asarray(data.X))
+        rows, n = sample.rows.shape
+        dim, count = sizes(sample, dim, neighbours, np.random.default_rng(seed))
         work = f"embedding {rows:,} rows of {n:,} columns in {dim} dimensions"
         needed = 8 * rows * (5 * n * dim + 40 * dim**2 + 150)  # tangents, and the edges' rotations
         require_memory(host(), needed, work, "fit a sample of the rows, and call it on the rest")
         joined = count if neighbours else _joined(rows, dim, count, method)
         fitted = max(min(2 * count, rows // 4), joined + 1, count + 1)
-        finder = Nearest(backend, backend.asarray(sample.rows), count)
-        nearest = survey(finder, max(fitted, count + 2), progress)
-        domain = calibrate(finder, nearest, sample, np.ones(n), dim, 0.99)
-        tangents = _tangents(finder, nearest[:, :fitted], dim)
-        parts, graphs = split(sample.rows, tangents, nearest[:, 1:fitted], joined)
+        finder = Nearest(backend, sample.rows, count, sample.search)
+        nearest = sample.nearest(sample.evenly(rows), fitted)
+        domain = domain_of(data, dim=dim, neighbours=count, scale="none", seed=seed)
+        tangents = _tangents(finder, nearest, dim)
+        points, nearest = backend.to_numpy(sample.rows), backend.to_numpy(nearest)
+        parts, graphs = split(points, tangents, nearest[:, 1:], joined)
         coordinates, slopes, distortion = lay_out(parts, graphs, method, progress)
         # The other methods distort by their nature, which is no evidence against the manifold.
         if distortion > _FOLDED and (
@@ -105,4 +110,5 @@ def _tangents(finder: Nearest, rows: Array, dim: int) -> Array:
     def measure(near: Neighbourhoods) -> Array:
         return finder.backend.xp.reshape(near.plane(dim)[1], (near.rows.shape[0], -1))
 
-    return measured(finder, np.arange(len(rows)), rows, measure).reshape(len(rows), -1, dim)
+    found = finder.backend.to_numpy(finder.among(rows[:, :1], rows, measure))
+    return found.reshape(rows.shape[0], -1, dim)

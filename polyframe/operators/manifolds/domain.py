@@ -17,7 +17,7 @@ from polyframe.data.inputs import is_single, per_row, table, whole
 from polyframe.errors import InputError
 from polyframe.operators.base import OPERATOR, Operator
 from polyframe.operators.edge import Question, answer, detach, refuse
-from polyframe.operators.manifolds.finders import Balls, Finder, Measure
+from polyframe.operators.manifolds.finders import Balls, Finder, Measure, Nearest
 from polyframe.operators.manifolds.neighbourhoods import Neighbourhoods
 from polyframe.operators.manifolds.weight import second_moment, tabulate
 from polyframe.storage import (
@@ -147,7 +147,7 @@ class Domain(Operator):
 
     def contains(self, X: Any) -> Array:
         """Whether each point lies in the domain, ``(r,)``: exactly ``score(X) <= 1``."""
-        return answer(self, Question(type(self).block_score, (), tracking=detach), X) <= 1
+        return answer(self, Question(type(self).block_contains, (), tracking=detach), X)
 
     def project(self, X: Any) -> Array:
         """The ``(r, n)`` nearest points on the manifold."""
@@ -173,6 +173,10 @@ class Domain(Operator):
     def block_score(self, X: Array) -> Array:
         """``(..., r, 1)``"""
         return self._measure(X, self._score)
+
+    def block_contains(self, X: Array) -> Array:
+        """``(..., r, 1)``"""
+        return self.block_score(X) <= 1
 
     def block_project(self, X: Array) -> Array:
         """``(..., r, n)``"""
@@ -200,7 +204,8 @@ class Domain(Operator):
     @cached_property
     def finder(self) -> Finder:
         """The search for neighbourhoods, in the domain's own units."""
-        return Balls(self._backend, self._sample, self._radii, self._weights, self._dim)
+        with self._backend.scope():
+            return Balls(self._backend, self._sample, self._radii, self._weights, self._dim)
 
     def _enter(self, X: Array) -> Array:
         """Points in the units of `_sample`."""
@@ -236,3 +241,33 @@ class Domain(Operator):
         if result.dtype == xp.float64:
             result = xp.astype(result, X.dtype, copy=False)
         return xp.reshape(result, (*X.shape[:-1], result.shape[-1]))
+
+
+class ScaledDomain(Domain):
+    """A domain whose neighbourhoods are the nearest rows, with each column divided by a scale."""
+
+    _scale: Array
+    _neighbours: int
+
+    @property
+    def neighbours(self) -> int:
+        """The rows in a neighbourhood."""
+        return self._neighbours
+
+    @property
+    def scale(self) -> Array:
+        """``(n,)``, what each column is divided by."""
+        return self._copy(self._scale)
+
+    @cached_property
+    def finder(self) -> Finder:
+        return Nearest(self._backend, self._sample, self._neighbours)
+
+    def _enter(self, X: Array) -> Array:
+        return X / self._scale
+
+    def _leave(self, X: Array) -> Array:
+        return X * self._scale
+
+    def _directions(self, basis: Array) -> Array:
+        return self._backend.xp.linalg.qr(basis * self._scale[:, None])[0]

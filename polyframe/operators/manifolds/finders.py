@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TypeAlias
 
-from polyframe.backend.arrays import Array, by_rows
+from polyframe.backend.arrays import Array, Namespace, by_rows
 from polyframe.backend.base import Backend
+from polyframe.backend.neighbours import Search
 from polyframe.operators.manifolds.neighbourhoods import Neighbourhoods
 from polyframe.operators.manifolds.weight import look_up
 
@@ -16,11 +17,25 @@ _PAST_THE_LAST = 1.05
 """The squared radius over the last neighbour's squared distance, so that ties keep some weight."""
 
 
+def where_finite(
+    xp: Namespace, function: Callable[[Array], Array], X: Array, sample: Array, missing: float
+) -> Array:
+    """Apply a function of finite ``(r, n)`` rows. Any other row gives `missing`."""
+    usable = xp.abs(X) < 1e140  # so that squares are finite too
+    if xp.all(usable):
+        return function(X)
+    finite = xp.all(usable, axis=1, keepdims=True)
+    result = function(xp.where(finite, X, sample[:1, :]))
+    return xp.where(finite, result, xp.full_like(result, missing))
+
+
 class Finder(ABC):
     """Finds neighbourhoods in a float64 ``(N, n)`` sample."""
 
-    def __init__(self, backend: Backend, sample: Array) -> None:
-        self.backend, self.sample, self.search = backend, sample, backend.search(sample)
+    def __init__(self, backend: Backend, sample: Array, search: Search | None = None) -> None:
+        self.backend = backend
+        self.sample = sample
+        self.search = search or backend.search(sample)
 
     def measure(self, X: Array, measure: Measure, missing: float) -> Array:
         """Map ``(r, n)`` to ``(r, b)``. A query that is not finite gives `missing`."""
@@ -28,12 +43,7 @@ class Finder(ABC):
 
         def block(X: Array) -> Array:
             X = xp.astype(X, xp.float64, copy=False)
-            usable = xp.abs(X) < 1e150  # so that squares are finite too
-            if xp.all(usable):
-                return self._finite(X, measure)
-            finite = xp.all(usable, axis=1, keepdims=True)
-            result = self._finite(xp.where(finite, X, self.sample[:1, :]), measure)
-            return xp.where(finite, result, xp.full_like(result, missing))
+            return where_finite(xp, lambda X: self._finite(X, measure), X, self.sample, missing)
 
         return by_rows(xp, block, [X], 16 * self.backend.chunk // X.shape[1])
 
@@ -56,8 +66,10 @@ class Finder(ABC):
 class Nearest(Finder):
     """The `count` nearest rows, with weights that fall almost to zero at the last."""
 
-    def __init__(self, backend: Backend, sample: Array, count: int) -> None:
-        super().__init__(backend, sample)
+    def __init__(
+        self, backend: Backend, sample: Array, count: int, search: Search | None = None
+    ) -> None:
+        super().__init__(backend, sample, search)
         self.count = count
 
     def among(self, own: Array, rows: Array, measure: Measure) -> Array:

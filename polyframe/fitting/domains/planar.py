@@ -1,13 +1,10 @@
-"""A domain that measures a query against how well its neighbours fit their own neighbours."""
+"""The fitted domain of format 1, which old files still hold. Nothing makes a new one."""
 
 from functools import cached_property
 
 from polyframe.backend.arrays import Array, Namespace, gather
-from polyframe.data import Schema
-from polyframe.operators.manifolds.domain import DOMAIN, Domain
-from polyframe.operators.manifolds.finders import Finder, Nearest
+from polyframe.operators.manifolds.domain import DOMAIN, ScaledDomain
 from polyframe.operators.manifolds.neighbourhoods import Neighbourhoods
-from polyframe.operators.manifolds.weight import second_moment, tabulate
 from polyframe.storage import Floats, Whole, stored
 
 _FLAT = 1e-3
@@ -42,8 +39,8 @@ def ratios(xp: Namespace, found: Array, logs: Array, rows: Array, weights: Array
     outlying=Floats("N 1", least=-1),
     neighbours=Whole(2, "N"),
 )
-class CalibratedDomain(Domain):
-    """What `fit_domain` makes. Its neighbourhoods are the nearest rows, in scaled units.
+class CalibratedDomain(ScaledDomain):
+    """It measures a query against how well its neighbours fit the planes of their own.
 
     The sample is distinct rows over `scale`, and `tolerances` their ``(N, 2)`` largest `misfits`.
     A row would vouch for itself, so one that lay outside when it was left out keeps that score in
@@ -51,38 +48,8 @@ class CalibratedDomain(Domain):
     outlier: it has -1 there, and those points are inside.
     """
 
-    def __init__(
-        self,
-        finder: Nearest,
-        *,
-        scale: Array,
-        tolerances: Array,
-        outlying: Array,
-        dim: int,
-        single: bool,
-        schema: Schema,
-    ) -> None:
-        self._backend, self._sample, self.finder = finder.backend, finder.sample, finder
-        self._dim = dim
-        self._neighbours = finder.count
-        self._scale, self._tolerances, self._outlying = scale, tolerances, outlying
-        self._single = single
-        self._schema = schema
-        self._threshold = second_moment(tabulate("epanechnikov"), dim) / 2
-
-    @property
-    def neighbours(self) -> int:
-        """The rows in a neighbourhood."""
-        return self._neighbours
-
-    @property
-    def scale(self) -> Array:
-        """``(n,)``, what each column is divided by."""
-        return self._copy(self._scale)
-
-    @cached_property
-    def finder(self) -> Finder:
-        return Nearest(self._backend, self._sample, self._neighbours)
+    _tolerances: Array
+    _outlying: Array
 
     @cached_property
     def _logs(self) -> Array:
@@ -95,12 +62,3 @@ class CalibratedDomain(Domain):
         score = xp.hypot(found[:, :1], found[:, 1:])
         own = gather(xp, self._outlying, near.rows[:, 0])
         return xp.where(own < 0, apart * score, xp.maximum(score, (1 - apart / _SAME) * own))
-
-    def _enter(self, X: Array) -> Array:
-        return X / self._scale
-
-    def _leave(self, X: Array) -> Array:
-        return X * self._scale
-
-    def _directions(self, basis: Array) -> Array:
-        return self._backend.xp.linalg.qr(basis * self._scale[:, None])[0]

@@ -1,0 +1,66 @@
+"""Finding the sample rows that should excuse nothing near them."""
+
+import numpy as np
+
+from polyframe.backend.arrays import Array, HostArray, Namespace, by_rows
+from polyframe.fitting.domains.sample import Sample
+
+_WIDE = 128
+"""With more features than this, their covariance is not estimated."""
+_CORE, _STEPS, _RIDGE = 0.8, 3, 0.01
+_GROSS = np.log(3.0)
+_NARROW, _HEAVY = 0.15, 3.0
+"""The least standard deviation of the logarithms, and the z-score that a heavy tail reaches."""
+_RATE, _MOST_DOUBT = 2.0, 8.0
+
+
+def remoteness(sample: Sample, probes: Array) -> tuple[Array, Array]:
+    """The ``(n,)`` centre, and ``(N,)`` logarithms of the sites' robust Mahalanobis distances.
+
+    The estimate is the minimum covariance determinant of the `probes`, by concentration steps.
+    """
+    backend, xp = sample.backend, sample.backend.xp
+    n = sample.rows.shape[1]
+    some = xp.take(sample.rows, probes, axis=0)
+    few = some[:: -(-some.shape[0] // 64), :]
+    centre = xp.sort(few, axis=0, stable=False)[few.shape[0] // 2, :]
+    whitening = None
+
+    def squares(X: Array) -> Array:
+        offsets = X - centre if whitening is None else (X - centre) @ whitening
+        return xp.vecdot(offsets, offsets)[:, None]
+
+    for _ in range(_STEPS if n <= _WIDE else 0):
+        order = xp.argsort(squares(some)[:, 0], stable=False)
+        core = xp.take(some, order[: int(_CORE * some.shape[0]) + 1], axis=0)
+        centre = xp.mean(core, axis=0)
+        covariance = (core - centre).mT @ (core - centre)
+        values, vectors = (found[0, ...] for found in backend.eigh(covariance[None, ...]))
+        if not (mean := float(xp.mean(values))) > 0:
+            break
+        whitening = vectors / xp.sqrt(values / mean + _RIDGE)
+    found = by_rows(xp, squares, [sample.rows], backend.chunk // (4 * n), backend)[:, 0]
+    return centre, xp.log(found + 0.01 * xp.sort(found, stable=False)[sample.size // 2]) / 2
+
+
+def doubts(xp: Namespace, logs: Array, some: HostArray) -> Array:
+    """``(N,)`` logarithms of the factors on the sites' slack, from those of their `remoteness`.
+
+    They grow with its robust z-score among `some`. That starts sooner if the tail is heavy: the
+    rim of a bounded shape is remote too, but gives no cause for doubt.
+    """
+    low, middle, high, top = np.quantile(some, [0.25, 0.5, 0.75, 0.99]).tolist()
+    deviation = max((high - low) / 1.35, _NARROW)
+    start = 0.5 + min(max(_HEAVY - (top - middle) / deviation, 0.0), 1.5)
+    return xp.clip(_RATE * ((logs - middle) / deviation - start), min=0.0, max=_MOST_DOUBT)
+
+
+def gross_limit(logs: HostArray, size: int) -> float:
+    """A limit for logarithms of scores, over which lie only a few that a wide gap sets apart.
+
+    `size` is that of the whole sample. More rows than those few are part of the source.
+    """
+    share = min(max(0.006, 8 / size), 0.05)
+    top = np.sort(logs)[-int(share * len(logs)) - 1 :]
+    gaps = np.flatnonzero(np.diff(top) > _GROSS)
+    return float(top[gaps[0]]) if len(gaps) else np.inf
