@@ -2,7 +2,7 @@
 
 import copy
 import math
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,7 @@ from polyframe.operators.base import FUNCTION, RandomFunction
 from polyframe.operators.splines.costs import can_factorise, is_iterative_quicker
 from polyframe.operators.splines.dipoles import WithDipoles
 from polyframe.operators.splines.equations import Equations, SplineSolver
+from polyframe.operators.splines.extended import Extended, can_extend
 from polyframe.operators.splines.frame import DEFAULT_CUTOFF, Frame
 from polyframe.operators.splines.gradients import Gradients, require_differentiable
 from polyframe.operators.splines.iterative.solver import Iterative
@@ -209,6 +210,46 @@ class Package(RandomFunction):
             other._read_values(values)
             other._solve_by("auto" if self._iterative else "dense")
         return other
+
+    def extended(self, centres: Any, values: Any, *, smoothing: Any = 0.0) -> "Package":
+        """The package with more `centres` after its own, and the `values` at all of them.
+
+        `smoothing` is that of the new centres. A dense package keeps its factorisation, so that
+        one more of k centres takes time k^2.
+
+        Examples
+        --------
+        >>> Package([0.0, 1.0, 2.0], [0, 1, 4]).extended([3.0], [0, 1, 4, 9])([3.0]).round(6)
+        array([9.])
+        """
+        backend, xp = self._backend, self._backend.xp
+        if self._centres.ndim > 2:
+            raise InputError("a stack of centres cannot be extended; make a new Package")
+        with backend.scope():
+            more = as_matrix(training(centres, "centres", backend, squared=True))
+            if more.shape[1:] != (self.inputs,):
+                raise InputError(
+                    f"`centres` is {tuple(more.shape)}; it needs {self.inputs} columns"
+                )
+            added = per_row(smoothing, "smoothing", more.shape[0], backend)
+            if backend.largest(-added) > 0:
+                raise InputError("`smoothing` must not be negative")
+            more = xp.astype(more, xp.float64)
+            other = copy.copy(self)
+            other._kernel = self.kernel
+            other._centres = xp.concat([self._centres, more])
+            own = self._smoothing * xp.ones_like(self._centres[:, :1])
+            other._smoothing = xp.concat([own, added * xp.ones_like(more[:, :1])])
+            other._read_values(values)
+            if not self._iterative and can_extend(self.solver, other._centres.shape[0]):
+                with suppress(FactorisationError), backend.serial():
+                    other.solver = Extended(other._equations, self.solver)
+                    other._solve_by("dense")
+                    return other
+            fresh = copy.copy(other)
+            fresh._frame = Frame.around(backend, fresh._centres, fresh._kernel)
+            fresh._solve_by("auto")
+        return fresh
 
     def left_out(self, rows: Any = None) -> tuple[Array, Array]:
         """Leave-one-out cross-validation: each value less the spline of all the others.

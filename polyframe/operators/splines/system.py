@@ -37,6 +37,7 @@ class System:
         # (I - U V') A (I - V U') + level U U' is A less a product of low rank.
         W = AV - U @ (VAV + split.level * equations.eye(U.shape[-1])) / 2
         self._large, self._half = self._factorise(join(xp, [U, W], -1), -join(xp, [W, U], -1))
+        self.is_definite = self._half is not None
         self._response = self._large(self._coupling)
         self._solve_small = split.small_solver(VAV - self._coupling.mT @ self._response)
 
@@ -77,20 +78,20 @@ class System:
 
     def inverse(self) -> Array:
         """The ``(..., k, k)`` matrix of `coefficients`."""
-        return self.coefficients(self.equations.eye(self._U.shape[-2]))
+        return self.coefficients(self.equations.eye(self.equations.rows))
 
     def diagonal(self, columns: Array) -> Array:
         """The ``(..., c, 1)`` entries of `inverse` on its diagonal, in those columns."""
         xp, device = self._backend.xp, self._backend.device
-        rows = xp.arange(self._U.shape[-2], device=device)
+        rows = xp.arange(self.equations.rows, device=device)
         units = xp.astype(columns[:, None] == rows, xp.float64)
         no_h = xp.zeros((columns.shape[0], self.equations.terms), dtype=xp.float64, device=device)
-        return self._energy(units, no_h) / self.equations.unit
+        return self.energy(units, no_h) / self.equations.unit
 
     def cardinal(self, X: Array) -> Array:
         """The ``(..., r, k)`` weights of the values in the spline, at ``(..., r, n)`` points."""
         rows = join(self._backend.xp, self._rows(X), -1)
-        return self.solve_bordered(rows.mT).mT[..., : self._U.shape[-2]]
+        return self.solve_bordered(rows.mT).mT[..., : self.equations.rows]
 
     def _variance(self, X: Array) -> Array:
         xp, equations = self._backend.xp, self.equations
@@ -100,7 +101,7 @@ class System:
             solution = equations.differentiably(self.solve_bordered, rows.mT).mT
             explained = xp.sum(rows * solution, axis=-1, keepdims=True)
         else:
-            explained = self._energy(*parts)
+            explained = self.energy(*parts)
         prior = equations.radial(xp, 0 * self.equations.eye(1))
         return xp.abs(prior - explained) * equations.unit
 
@@ -112,7 +113,7 @@ class System:
         pair = Observations(x), equations.observations
         return covariance(self._backend, equations.radial, *pair), basis
 
-    def _energy(self, Y: Array, h: Array) -> Array:
+    def energy(self, Y: Array, h: Array) -> Array:
         """The product of each row of ``[Y, h]`` with its own solution, for half the work."""
         xp = self._backend.xp
         along = Y @ self._V
@@ -131,7 +132,7 @@ class System:
         backend, equations = self._backend, self.equations
         k, m = values.shape[-2:]
         small = k < 2 * _ROWS and m < 4 * _MIXTURES
-        if small or self._half is None or equations.places is not None:
+        if small or not self.is_definite or equations.places is not None:
             return False
         mixer = backend.asarray(np.random.default_rng(0).normal(size=(m, min(m, _MIXTURES))) + 2)
         mixer = mixer / (scale.mT + 1e-150)
