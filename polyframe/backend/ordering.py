@@ -7,7 +7,7 @@ from polyframe.backend.arrays import HostArray
 FEW_INPUTS = 4
 """Up to so many inputs, boxes that halve each axis in turn suit any points."""
 
-GROWTH = 1.3
+GROWTH = 2
 _BITS = 60
 _BYTE = np.arange(256)
 

@@ -15,7 +15,7 @@ from polyframe.operators.splines.iterative.contrasts import Contrasts
 from polyframe.operators.splines.iterative.field import Field, Sites
 from polyframe.operators.splines.split import Split
 
-_NEIGHBOURS = {1: 8, 2: 24, 3: 36}
+_NEIGHBOURS = {1: 8, 2: 28, 3: 48}
 _BLOCKS = ((32, 224), (64, 704), (256, 1792))
 """The sizes of groups, and their counts of neighbours."""
 _TRIAL = 12
@@ -38,7 +38,7 @@ class Preconditioners:
         first = 0 if n <= MAX_INPUTS else 1 + (k > 20_000)
         self._waiting = list(_BLOCKS[first:])
         self._factor: Sparse | None = None
-        self.exactness = 0.3
+        self.exactness = 3e-3
         if n <= MAX_INPUTS and equations.places is None:
             self._use(Contrasts(field, sites, bins, _NEIGHBOURS[n]))
         elif not self.strengthen():
@@ -67,7 +67,7 @@ class Preconditioners:
             return False
         self._factor = None
         self._use(self._blocks(*self._waiting.pop(0)))
-        self.exactness = 0.01
+        self.exactness = 1e-4
         return True
 
     @property

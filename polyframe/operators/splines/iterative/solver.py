@@ -169,10 +169,13 @@ class Iterative:
         weights, image = xp.zeros_like(Y), xp.zeros_like(Y)
         residual = self._deflated(Y)
         error = backend.largest(xp.abs(residual) / scale)
-        tightest = _AIM * xp.min(scale, axis=0)
+        least = xp.min(scale, axis=0)
 
         def product(direction: Array) -> Array:
-            return self._product(direction, tightest * preconditioners.exactness)
+            """Its error stays in the solution, and must also be small beside the residual."""
+            return self._product(
+                direction, least * min(_AIM / 2, preconditioners.exactness * error)
+            )
 
         with gauge("solving", self._progress) as show:
             while error > _AIM:
