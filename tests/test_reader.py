@@ -164,6 +164,18 @@ def test_names_need_not_be_strings():
         assert_array_equal(data.schema.read(frame.iloc[:rows, ::-1])[0], data.X[:rows])
 
 
+def test_outputs_named_by_dates_are_stored_and_matched():
+    Y = pd.DataFrame(np.eye(3), columns=pd.date_range("2024", periods=3))
+    field = Nested(Schema)
+    schema = field.read(field.write(read_dataset(range(3), Y).schema), {})
+    assert_array_equal(read_dataset(range(3), Y.iloc[:, ::-1], schema=schema).Y, Y)
+
+
+def test_half_precision_tensors():
+    data = read_dataset(torch.ones((3, 2), dtype=torch.bfloat16), torch.ones(3).half())
+    assert (data.single, data.X.sum(), data.backend.name) == (True, 6, "torch")
+
+
 def test_rows_of_weight_0_teach_nothing():
     X = {"x": [1, NAN, 3, 4], "town": ["b", "a", "c", "b"]}
     data = read_dataset(
@@ -230,6 +242,7 @@ def test_blocks_are_read_like_the_whole(random):
         ({"X": {"a": [1, None], "b": [1, 2], "c": [None, 1]}}, r"row 0, column 'c'.*\['a'\]"),
         ({"X": {"a": [1, np.inf]}, "missing_inputs": True}, "inf in row 1, column 'a'"),
         ({"X": {"a": [1.5, "n/a"]}}, "'a' of `X` mixes cells such as 1.5 and 'n/a'"),
+        ({"X": {"a": [object(), object()]}}, "objects of the type object"),
         ({"X": pl.DataFrame({"a": [[1], [2]]})}, "several values in a cell"),
         ({"X": {"a": [1, 2], "b": [1, 2, 3]}}, "unlike shapes"),
         ({"X": pd.DataFrame({"a": []})}, "at least one row"),

@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -184,6 +186,11 @@ def _common_kind(labels: list[Any], rows: int, title: str) -> tuple[str, str | N
     zones = set()
     for label in labels:
         kind, _, zone = read_cell(label, title)
+        if kind == "category" and not isinstance(label, str | bytes | Enum | UUID):
+            raise InputError(
+                f"{title} holds objects of the type {type(label).__name__}; turn them into columns "
+                "of numbers or text, or give it a categorical type"
+            )
         examples.setdefault((kind, zone is None), label)
         zones.add(zone)
     if ("number", True) in examples:

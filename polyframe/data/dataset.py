@@ -159,7 +159,9 @@ def read_dataset(
     allowed = missing_inputs and (learned or np.array([c.missing for c in schema.columns]))
     gaps = _survey(numbers, x_name, schema.names, kept, allowed, first_row)
     if learned:
-        schema = with_gaps(replace(schema, output_names=outputs), gaps)
+        schema = with_gaps(schema, gaps)
+    if outputs and not known_outputs:
+        schema = replace(schema, output_names=outputs)
     if schema.lonlat:
         schema.check_latitudes(numbers[counted], host(), x_name)
 
@@ -243,6 +245,8 @@ def _by_row(array: HostArray, shape: tuple[int, ...], name: str) -> HostArray:
     rows = math.prod(shape)
     if array.shape[: len(shape)] == shape:
         array = array.reshape(rows, *array.shape[len(shape) :])
+    elif rows == 1 and array.ndim == 0:
+        array = array[None]
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
         raise InputError(f"`{name}` has shape {array.shape}; it must be (rows, columns)")
     if len(array) != rows:

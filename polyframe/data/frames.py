@@ -40,7 +40,12 @@ def title(name: str, names: Names | None, position: int) -> str:
 def on_host(data: Any) -> Any:
     """An array of any library as NumPy's, outside autograd. Anything else is taken as it is."""
     source = owner(data)
-    return data if source is host() else source.to_numpy(source.detach(data))
+    if source is host():
+        return data
+    data, xp = source.detach(data), source.xp
+    if xp.isdtype(data.dtype, "real floating") and xp.finfo(data.dtype).bits < 32:
+        data = xp.astype(data, xp.float32)  # NumPy has no bfloat16
+    return source.to_numpy(data)
 
 
 def is_frame(data: Any) -> bool:
@@ -78,10 +83,13 @@ def positions(given: Names, names: Names, name: str) -> Sequence[int]:
     if given == names:
         return range(len(names))
     places = {label: place for place, label in enumerate(given)}
-    if missing := [label for label in names if label not in places]:
-        raise InputError(f"`{name}` lacks the columns {missing}")
     if len(places) < len(given) and (twice := [n for n in names if given.count(n) > 1]):
         raise InputError(f"`{name}` has more than one column for each of {twice}")
+    if not all(map(places.__contains__, names)):  # a file keeps a name such as a date as text
+        for label, place in list(places.items()):
+            places.setdefault(str(label), place)
+    if missing := [label for label in names if label not in places]:
+        raise InputError(f"`{name}` lacks the columns {missing}")
     return [places[label] for label in names]
 
 
@@ -199,7 +207,11 @@ def _narwhals(frame: Any) -> Any:
     import narwhals as nw
 
     wrapped = nw.from_native(frame, pass_through=True)
-    return nw.from_arrow(frame, backend="pyarrow") if wrapped is frame else wrapped
+    if isinstance(wrapped, nw.DataFrame | nw.LazyFrame):
+        return wrapped
+    if not hasattr(frame, "__arrow_c_stream__"):
+        raise InputError(f"a {type(frame).__name__} cannot be read; convert it to a DataFrame")
+    return nw.from_arrow(frame, backend="pyarrow")
 
 
 def _names(wrapped: Any) -> list[str]:

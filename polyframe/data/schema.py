@@ -28,7 +28,7 @@ _NORTH_POLE = 90.00001
     names=Maybe(Many(Name(), axis="n")),
     special=Many(Row((Whole(), Nested(Column))), default=()),
     lonlat=Maybe(Row((Whole(), Whole())), default=None),
-    output_names=Maybe(Many(Name(), least=1), default=None),
+    output_names=Maybe(Many(Name(as_text=True), least=1), default=None),
 )
 @dataclass(frozen=True)
 class Schema:

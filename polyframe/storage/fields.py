@@ -133,15 +133,22 @@ class Text(Field):
 
 @dataclass(frozen=True)
 class Name(Field):
-    """The label of a column or a category: a string, a number, or a tuple of those."""
+    """The label of a column or a category: a string, a number, or a tuple of those.
+
+    Any other, such as a date, is refused unless it may be saved `as_text`.
+    """
+
+    as_text: bool = False
 
     def write(self, value: Any) -> Any:
         if isinstance(value, tuple):
             return [self.write(part) for part in value]
         node = value.item() if isinstance(value, np.number | np.bool_) else value
-        if not isinstance(node, str | int | float | None):
+        if isinstance(node, str | int | float | None):
+            return node
+        if not self.as_text:
             raise InputError(f"{value!r} cannot be saved; name columns by strings or numbers")
-        return node
+        return str(value)
 
     def read(self, node: Any, sizes: Sizes) -> Any:
         if isinstance(node, list):
