@@ -17,9 +17,10 @@ from polyframe.fitting.model import Model
 from polyframe.operators.base import Function, Operator
 from polyframe.operators.manifolds.domain import Domain
 
-__all__ = ["domain", "embedding", "history", "surface"]
+__all__ = ["domain", "embedding", "explanation", "history", "importances", "surface"]
 
 _STEPS, _MOST_POINTS = 160, 20_000
+_MOST_BARS = 20
 
 
 def surface(model: Function, X: Any = None, *, output: int = 0, ax: Axes | None = None) -> Axes:
@@ -89,6 +90,45 @@ def history(model: Model, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def importances(model: Model, *, ax: Axes | None = None) -> Axes:
+    """A bar for each of a model's most important columns.
+
+    Examples
+    --------
+    >>> import polyframe as pf
+    >>> importances(pf.fit_spline([0, 1, 2, 4], [0, 1, 0, 2])).get_xlabel()
+    'importance'
+    """
+    ax = _bars(ax or pyplot.gca(), model, model.importances)
+    ax.set_xlabel("importance")
+    return ax
+
+
+def explanation(
+    model: Model, X: Any, *, row: int = 0, output: int = 0, ax: Axes | None = None
+) -> Axes:
+    """What each column adds to one output's prediction for one row of X, from the baseline on.
+
+    Examples
+    --------
+    >>> import polyframe as pf
+    >>> explanation(pf.fit_spline([0, 1, 2, 3], [0, 2, 4, 6]), [2.5]).get_xlabel()
+    'contribution: from the baseline 3 to 5'
+    """
+    numbers = np.asarray(on_host(model.schema.read(X)[0]), float).reshape(-1, model.inputs)
+    if not (-len(numbers) <= row < len(numbers) and 0 <= output < model.outputs):
+        raise InputError(
+            f"row {row} and output {output} were asked for, of {len(numbers)} and {model.outputs}"
+        )
+    with model.backend.scope():
+        found = on_host(model.block_explain(model.backend.asarray(numbers[row][None])))
+    shares = found.reshape(model.outputs, model.inputs)[output]
+    start = np.atleast_1d(model.baseline)[output]
+    ax = _bars(ax or pyplot.gca(), model, shares)
+    ax.set_xlabel(f"contribution: from the baseline {start:.4g} to {start + shares.sum():.4g}")
+    return ax
+
+
 def domain(region: Domain, *, columns: tuple[int, int] = (0, 1), ax: Axes | None = None) -> Axes:
     """A domain, shaded, over its sample.
 
@@ -143,6 +183,21 @@ def embedding(chart: Embedding, colour: Any = None, *, ax: Axes | None = None) -
     ax.set(xlabel="coordinate 0", title=f"distortion {chart.distortion:.2g}")
     if chart.dim > 1:
         ax.set(ylabel="coordinate 1", aspect="equal")
+    return ax
+
+
+def _bars(ax: Axes, model: Model, sizes: Array) -> Axes:
+    """A bar for each column, largest at the top. The smallest of many share one."""
+    names = model.schema.names or [f"input {j}" for j in range(model.inputs)]
+    order = np.argsort(-np.abs(sizes), kind="stable")
+    labels = [str(names[j]) for j in order[:_MOST_BARS]]
+    lengths = list(sizes[order[:_MOST_BARS]])
+    if len(rest := order[_MOST_BARS:]):
+        labels.append(f"{len(rest)} others")
+        lengths.append(sizes[rest].sum())
+    places = -np.arange(len(labels))
+    ax.barh(places, lengths, color=["C3" if length < 0 else "C0" for length in lengths])
+    ax.set_yticks(places, labels, parse_math=False)
     return ax
 
 

@@ -2,18 +2,25 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable
-from functools import partial
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from polyframe.backend.arrays import Array
+from polyframe.backend.arrays import Array, HostArray
 from polyframe.data import Schema
 from polyframe.data.inputs import on_host
 from polyframe.errors import InputError
-from polyframe.operators.base import Function
-from polyframe.operators.edge import Question, answer
+from polyframe.fitting.explanations import Explainer
+from polyframe.operators.base import FUNCTION, Function
+from polyframe.operators.edge import Question, answer, detach
+from polyframe.storage import Field, Floats, Maybe
+
+MODEL: dict[str, Field] = FUNCTION | {
+    "sample": Maybe(Floats("sampled n", finite=False), default=None, attribute="_sampled")
+}
+"""What every model stores. The sample is a few training rows, which explanations refer to."""
 
 
 class Model(Function):
@@ -32,7 +39,14 @@ class Model(Function):
     """
 
     def __init__(
-        self, operator: Function, *, schema: Schema, flat: bool, single: bool, report: Any
+        self,
+        operator: Function,
+        *,
+        schema: Schema,
+        flat: bool,
+        single: bool,
+        report: Any,
+        sample: Array | None = None,
     ) -> None:
         self._backend = operator.backend
         self._operator = operator
@@ -41,6 +55,7 @@ class Model(Function):
         self._flat = flat
         self._single = single
         self._report = report
+        self._sampled = sample
 
     @property
     def operator(self) -> Function:
@@ -105,6 +120,56 @@ class Model(Function):
         bounds = answer(self, Question(compute, (2, self._outputs), axes=("output",)), X)
         outputs = 0 if self._flat else slice(None)
         return bounds[..., 0, outputs], bounds[..., 1, outputs]
+
+    def explain(self, X: Any) -> Array:
+        """Each column's contribution to each prediction, in the shape of the `jacobian`.
+
+        They are Shapley values, and add up to the prediction less the `baseline`.
+
+        Examples
+        --------
+        >>> import numpy as np, polyframe as pf
+        >>> X = np.random.default_rng(0).normal(size=(100, 2))
+        >>> X -= X.mean(axis=0)
+        >>> model = pf.fit_spline(X, 10 + X[:, 0] - 3 * X[:, 1])
+        >>> model.explain([[1.0, 1.0]]).round(2), round(model.baseline, 2)
+        (array([[ 1., -3.]]), 10.0)
+        """
+        shape = (*self.output_shape, self.inputs)
+        return answer(self, Question(type(self).block_explain, shape, tracking=detach), X)
+
+    @property
+    def baseline(self) -> float | HostArray:
+        """The mean prediction on a sample of the training rows, from which `explain` counts."""
+        with self._backend.scope():
+            mean = np.array(self._backend.to_numpy(self._explainer.baseline))
+        return float(mean[0]) if self._flat else mean
+
+    @property
+    def importances(self) -> HostArray:
+        """How far each column moves the predictions, as shares of 1, in a NumPy array.
+
+        Each is the root mean square change when that column is shuffled (Sobol's total effect).
+
+        Examples
+        --------
+        >>> import numpy as np, polyframe as pf
+        >>> X = np.random.default_rng(0).normal(size=(100, 3))
+        >>> pf.fit_spline(X, X[:, 0] + 3 * X[:, 2]).importances.argsort()
+        array([1, 0, 2])
+        """
+        with self._backend.scope():
+            return self._explainer.importances.copy()
+
+    def block_explain(self, X: Array) -> Array:
+        """``(..., r, m * n)``"""
+        return self._explainer.contributions(X)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        if self._sampled is None:
+            raise InputError("this model's file holds no training rows to explain by; fit it again")
+        return Explainer(self, self._sampled)
 
     def __repr__(self) -> str:
         return f"<Model of {self._operator!r}>"

@@ -12,8 +12,7 @@ from polyframe.errors import InputError
 from polyframe.fitting.cascades.encoding import Knots, Squashing
 from polyframe.fitting.cascades.losses import softmax
 from polyframe.fitting.cascades.report import CascadeReport
-from polyframe.fitting.model import Model
-from polyframe.operators.base import FUNCTION
+from polyframe.fitting.model import MODEL, Model
 from polyframe.operators.cascades.cascade import Cascade
 from polyframe.storage import (
     Floats,
@@ -27,7 +26,7 @@ from polyframe.storage import (
 
 @stored(
     "cascade-model",
-    **FUNCTION,
+    **MODEL,
     operator=Nested(Cascade, "m"),
     squashing=Nested(Squashing, "n"),
     knots=Maybe(Nested(Knots, "n p K")),

@@ -15,6 +15,7 @@ from polyframe.data import Schema
 from polyframe.data.frames import column_names, same_order
 from polyframe.data.inputs import examples, is_single, read, read_scale, row_weights
 from polyframe.errors import FactorisationError, InputError
+from polyframe.fitting.explanations import sample_rows
 from polyframe.fitting.splines.methods import Fitter
 from polyframe.fitting.splines.model import SplineModel
 from polyframe.fitting.splines.points import Points
@@ -85,6 +86,7 @@ def fit_spline(
         blocks = Blocks(X, Y, weights)
         X, Y, weights = blocks.sample(seed)
     points, offset, single = _read_points(X, Y, weights)
+    sample = sample_rows(points.X)
     scale = read_scale(scale, points.X.shape[1], RULES)
     fit = Fitter(backend, kernel, smoothing_given, np.random.default_rng(seed), progress)
     with backend.scope():
@@ -125,6 +127,7 @@ def fit_spline(
         flat=flat,
         single=single,
         report=report,
+        sample=backend.asarray(sample),
         schema=Schema.numeric(operator.inputs, names),
     )
 

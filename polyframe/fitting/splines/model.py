@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from polyframe.backend.arrays import Array
-from polyframe.fitting.model import Model
+from polyframe.fitting.model import MODEL, Model
 from polyframe.fitting.splines.gaps import Growth
 from polyframe.fitting.splines.report import SplineReport
-from polyframe.operators.base import FUNCTION, RandomFunction
+from polyframe.operators.base import RandomFunction
 from polyframe.storage import (
     Floats,
     Nested,
@@ -21,7 +21,7 @@ from polyframe.storage import (
 
 @stored(
     "spline-model",
-    **FUNCTION,
+    **MODEL,
     operator=Nested(RandomFunction, "... n m"),
     scale=Floats("1 n", above=0),
     offset=Floats("1 m"),
