@@ -1,16 +1,17 @@
-"""Packages and cascades as trainable Torch modules."""
+"""Packages, cascades and fitted models as trainable Torch modules."""
 
 from collections.abc import Iterable
 from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from polyframe import Cascade, Kernel, Package
+from polyframe_torch import package_op
+from polyframe_torch.fitted import as_module
 from polyframe_torch.optimiser import Preconditioned
 
-__all__ = ["CascadeModule", "PackageLayer", "Preconditioned"]
+__all__ = ["CascadeModule", "PackageLayer", "Preconditioned", "as_module"]
 
 
 class PackageLayer(torch.nn.Module):
@@ -56,7 +57,7 @@ class PackageLayer(torch.nn.Module):
             self.register_buffer("centres", package.centres)
         smoothing = torch.as_tensor(package.smoothing, dtype=self.centres.dtype)
         self.register_buffer("smoothing", smoothing.to(place))
-        self._factorised: tuple[Tensor, Tensor, Package] | None = None
+        self._described = package_op.describe(kernel)
 
     @classmethod
     def from_operator(cls, package: Package, *, train_centres: bool = False) -> "PackageLayer":
@@ -74,30 +75,20 @@ class PackageLayer(torch.nn.Module):
         with torch.no_grad():
             return self._package()
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, X: Tensor) -> Tensor:
         """Map ``(..., r, n)`` to ``(..., r, m)``."""
-        result: Tensor = self._package()(X)
+        result: Tensor
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+            if X.ndim == 1:
+                X = X[:, None] if self.centres.shape[-1] == 1 else X[None, :]
+            arrays = self.centres, self.values, self.smoothing
+            result = package_op.package(X, *arrays, self._described)
+        else:
+            result = self._package()(X)
         return result
 
     def _package(self) -> Package:
-        fixed = self.centres, self.smoothing
-        if self.centres.requires_grad and torch.is_grad_enabled():
-            return self._solve(self.values)
-        if self._factorised is None or not all(map(_same, self._factorised[:2], fixed)):
-            # The factor outlives this call, so it is made outside any mode or transform.
-            with (
-                torch.inference_mode(False),
-                torch.no_grad(),
-                temporarily_clear_interpreter_stack(),
-            ):
-                zeros = torch.zeros(self.centres.shape[-2], device=self.centres.device)
-                self._factorised = self.centres.clone(), self.smoothing.clone(), self._solve(zeros)
-        return self._factorised[2].with_values(self.values)
-
-    def _solve(self, values: Tensor) -> Package:
-        settings: dict[str, Any] = {"kernel": self.kernel, "smoothing": self.smoothing}
-        return Package(self.centres, values, backend=f"torch:{values.device}", **settings)
+        return package_op.solved(self.centres, self.values, self.smoothing, self.kernel)
 
 
 class CascadeModule(torch.nn.Sequential):
@@ -131,7 +122,3 @@ class CascadeModule(torch.nn.Sequential):
                 input = input[..., None]
         result: Tensor = last(input)
         return result
-
-
-def _same(a: Tensor, b: Tensor) -> bool:
-    return a.device == b.device and a.dtype == b.dtype and torch.equal(a, b)

@@ -72,8 +72,11 @@ class Radial:
             return squared + xp.astype(self.shift**2, squared.dtype)
         return squared + float(self.shift) ** 2 if self.shift else squared
 
-    def __call__(self, xp: Namespace, squared: Array) -> Array:
-        """phi of each squared distance. At zero it is phi's limit, or 0 if there is none."""
+    def __call__(self, xp: Namespace, squared: Array, *, shortcuts: bool = True) -> Array:
+        """phi of each squared distance. At zero it is phi's limit, or 0 if there is none.
+
+        Without `shortcuts`, the work does not depend on the distances, so it can be recorded.
+        """
         arithmetic = ArrayArithmetic(xp)
         numbers = self.terms.numbers(arithmetic.nats)
         m = self.shifted(xp, squared)
@@ -82,29 +85,29 @@ class Radial:
         m = arithmetic.where(at_centre, 1.0, m)
         value = phi(arithmetic, self.form, numbers, m) * numbers.factor
         if self.cutoff is not None:
-            value = value + _remainder(xp, m, self.cutoff, self.derivative)
+            value = value + _remainder(xp, m, self.cutoff, self.derivative, shortcuts)
         return arithmetic.where(at_centre, numbers.at_zero * numbers.factor, value)
 
 
-def _remainder(xp: Namespace, m: Array, cutoff: Array, derivative: int) -> Array:
+def _remainder(xp: Namespace, m: Array, cutoff: Array, derivative: int, shortcuts: bool) -> Array:
     """What P1 (3)-(5) adds to ``phi - (b + 1/2) m + c``, or a slope of it."""
     u = cutoff * xp.sqrt(m)
     sinc = xp.sin(u) / u
     if derivative == 0:
         # cos(u) - 1 is written as a square, or dividing by cutoff^2 would magnify its rounding.
-        return m * (1.5 - sinc - _cin(xp, u) - 2 * (xp.sin(u / 2) / u) ** 2)
+        return m * (1.5 - sinc - _cin(xp, u, shortcuts) - 2 * (xp.sin(u / 2) / u) ** 2)
     if derivative == 1:
-        return 2 * (1 - sinc - _cin(xp, u))
+        return 2 * (1 - sinc - _cin(xp, u, shortcuts))
     return 2 * (sinc - 1) / m
 
 
-def _cin(xp: Namespace, u: Array) -> Array:
+def _cin(xp: Namespace, u: Array, shortcuts: bool) -> Array:
     """The integral of (1 - cos w) / w from 0 to u: a series up to 4, a continued fraction past."""
     square = xp.clip(u, max=4.0) ** 2
     series = xp.zeros_like(u)
     for j in range(16, 0, -1):
         series = square * (1 / (2 * j * math.factorial(2 * j)) - series)
-    if not xp.any(u > 4):
+    if shortcuts and not xp.any(u > 4):
         return series
     far = xp.clip(u, min=4.0)
     real, imaginary = xp.ones_like(far), far

@@ -70,7 +70,13 @@ class Layer(Package):
         return self.inputs + 2 + self._outputs
 
     def block_values(self, X: Array) -> Array:
-        return self._general.block_values(X) if self._backend.tracked(X) else self._apply(X)[0]
+        def forward(X: Array) -> Array:
+            return self._apply(X)[0]
+
+        def backward(_by: int, G: Array, _Y: Array, X: Array) -> Array:
+            return self.block_vjp(X, G)
+
+        return self._backend.differentiable(forward, backward, X)
 
     def block_vjp(self, X: Array, G: Array) -> Array:
         if self._backend.tracked(X, G):
