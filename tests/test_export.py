@@ -51,14 +51,14 @@ def test_a_module_trains_moves_and_pickles(converted):
     queries, before = torch.tensor(QUERIES), model(QUERIES)
     trained = pickle.loads(pickle.dumps(module))
     assert_close(trained(queries), module(queries))
-    target = torch.tensor(0.8 * before + 0.2 * before.mean(axis=0))
+    target = torch.tensor(before + 0.1 * (-1) ** np.arange(model.outputs))
     optimiser, losses = torch.optim.Adam(trained.parameters(), 3e-3), []
     for _ in range(60):
         optimiser.zero_grad()
         losses.append((trained(queries) - target).square().mean())
         losses[-1].backward()
         optimiser.step()
-    assert losses[-1] < 0.7 * losses[0]
+    assert losses[-1] < 0.5 * losses[0]
     assert np.array_equal(model(QUERIES), before)
     elsewhere = copy.deepcopy(module).to("meta", torch.float32)(queries.to("meta").float())
     assert (elsewhere.device.type, elsewhere.shape) == ("meta", before.shape)

@@ -5,7 +5,8 @@ on a coefficient is computed on the spot, so it may branch as it likes, and beco
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -77,6 +78,10 @@ class _Recorder(TorchBackend):
     def chunk(self) -> int:
         return 2**50
 
+    def asarray(self, array: Array) -> Array:
+        with _unrecorded():
+            return super().asarray(array)
+
     def tracked(self, *arrays: Array) -> bool:
         return True  # so that operators take their differentiable paths
 
@@ -118,8 +123,14 @@ class _Folding(TorchFunctionMode):
         kwargs = kwargs or {}
         if any(isinstance(leaf, FakeTensor | torch.SymInt) for leaf in tree_leaves((args, kwargs))):
             return _PORTABLE.get(function, function)(*args, **kwargs)
-        with _disable_current_modes(), torch._C.DisableTorchFunction():
+        with _unrecorded():
             return function(*args, **kwargs)
+
+
+@contextmanager
+def _unrecorded() -> Iterator[None]:
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        yield
 
 
 def _counted(edges: Tensor, values: Tensor, *, side: str = "left", sorter: None = None) -> Tensor:
