@@ -87,6 +87,19 @@ except pf.BackendError as error:
     assert "no polyframe_backends hook" in problems["hookless"]
 
 
+def test_without_llvmlite_numpy_runs_the_generic_code():
+    code = """
+import json, sys
+sys.modules["llvmlite"] = None
+import polyframe as pf, polyframe_conformance as conformance
+passed = conformance.check("numpy", areas=["Cascade", "Domain", "fit_domain"])
+print(json.dumps([len(passed), pf.Package([0, 1], [1, 2]).backend.remark()]))
+"""
+    passed, remark = python(code)
+    assert passed > 5
+    assert "llvmlite" in remark
+
+
 def test_the_order_of_choice(field, monkeypatch):
     centres, values, _ = field
     tensor = torch.tensor(values)

@@ -9,10 +9,11 @@ import polyframe as pf
 
 def _load(place: str | None) -> pf.Backend:
     from polyframe_numpy.backend import NumpyBackend
+    from polyframe_numpy.plain import PlainBackend, has_compiler
 
     if place not in (None, "cpu"):
         raise ValueError("NumPy runs only on the CPU")
-    return NumpyBackend()
+    return NumpyBackend() if has_compiler() else PlainBackend()
 
 
 def _owns(array: object) -> str | None:

@@ -1,13 +1,11 @@
 """The NumPy backend's overrides. SciPy and the compiler load when they are first needed."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from polyframe import Backend
 from polyframe.backend.arrays import Array
 from polyframe.backend.earlier import EarlierSearch
 from polyframe.backend.mesh import Spread
@@ -17,9 +15,9 @@ from polyframe.backend.ordering import FEW_INPUTS
 from polyframe.backend.polytope import PullBack
 from polyframe.backend.profiles import look_up
 from polyframe.backend.radial import Radial
-from polyframe.backend.solvers import Factor, Solver
 from polyframe.backend.sparse import Sparse
 from polyframe.backend.sums import Expansion
+from polyframe_numpy.plain import PlainBackend
 from polyframe_numpy.threads import blas_threads, each, thread_count
 
 _WIDE = 64
@@ -64,24 +62,8 @@ def _in_parts(function: Callable[[Array], Any], matrices: Array) -> list[Any]:
         return [function(matrices)]
 
 
-class NumpyBackend(Backend):
-    """NumPy on the CPU."""
-
-    def __init__(self) -> None:
-        super().__init__("numpy", np, "cpu")
-
-    def to_numpy(self, array: Array) -> Array:
-        return array
-
-    @property
-    def workers(self) -> int:
-        return thread_count()
-
-    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-        return each(function, items)
-
-    def serial(self) -> AbstractContextManager[object]:
-        return blas_threads(1)
+class NumpyBackend(PlainBackend):
+    """NumPy on the CPU, with fused kernels."""
 
     def eigh(self, matrices: Array) -> tuple[Array, Array]:
         if _fit_lanes(matrices):
@@ -147,16 +129,6 @@ class NumpyBackend(Backend):
             return sums.astype(G.dtype).reshape(heights.shape)
 
         return low + rise * shares, pull_back
-
-    def cholesky(self, matrix: Array) -> Factor:
-        from polyframe_numpy.solvers import cholesky
-
-        return cholesky(matrix)
-
-    def pivoted(self, matrix: Array) -> Solver:
-        from polyframe_numpy.solvers import pivoted
-
-        return pivoted(matrix)
 
     def sparse(self, starts: Array, columns: Array, entries: Array, width: int) -> Sparse:
         from polyframe_numpy.sparse import Compressed
