@@ -279,7 +279,7 @@ def _sparse(probe: Probe) -> None:
         columns, entries = random.integers(1, 30, len(rows)), cotangent(rows)
         dense = np.zeros((len(lengths), 31))
         np.add.at(dense, (rows, columns), entries)
-        layout = map(backend.asarray, (np.r_[0, lengths.cumsum()], columns))
+        layout = backend.asarray(np.r_[0, lengths.cumsum()]), backend.asarray(columns)
         matrix = backend.sparse(*layout, probe.put(entries), 31)
         V, W = cotangent(np.empty((31, 3))), cotangent(np.empty((len(lengths), 1)))
         probe.expect("times", matrix.times(probe.put(V)), dense @ V)
@@ -290,7 +290,7 @@ def _sparse_gradient(probe: Probe) -> None:
     backend, lengths = probe.backend, np.arange(40) ** 2 % 23
     rows = np.arange(40).repeat(lengths)
     columns, entries = np.random.default_rng(0).integers(0, 40, len(rows)), cotangent(rows)
-    layout = [backend.asarray(array) for array in (np.r_[0, lengths.cumsum()], columns)]
+    layout = backend.asarray(np.r_[0, lengths.cumsum()]), backend.asarray(columns)
     for n, radial, slope in [
         (2, Radial(0, degree=0, shift=1.0), lambda squares: -1 / (1 + squares)),
         (5, Radial(3), lambda squares: 3 * np.sqrt(squares)),

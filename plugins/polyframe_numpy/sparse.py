@@ -1,5 +1,7 @@
 """Sparse products, by SciPy."""
 
+from typing import Any
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -22,7 +24,7 @@ class Compressed:
     ) -> None:
         check_rows(starts, columns, width)
         index = np.int32 if max(len(columns), width) < 2**31 else np.int64
-        arrays = entries, columns.astype(index, copy=False), starts.astype(index, copy=False)
+        arrays: Any = entries, columns.astype(index, copy=False), starts.astype(index, copy=False)
         self._matrix = csr_array(arrays, shape=(len(starts) - 1, width))
         self._transpose = self._matrix.T
 

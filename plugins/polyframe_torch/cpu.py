@@ -77,7 +77,8 @@ class CpuBackend(TorchBackend):
         return torch.from_numpy(found), lambda G: torch.from_numpy(pull_back(self.to_numpy(G)))
 
     def sparse(self, starts: Array, columns: Array, entries: Array, width: int) -> Sparse:
-        return _Sparse(host().sparse(*map(self.to_numpy, (starts, columns, entries)), width))
+        starts, columns, entries = map(self.to_numpy, (starts, columns, entries))
+        return _Sparse(host().sparse(starts, columns, entries, width))
 
     def sparse_gradient(
         self, radial: Radial, starts: Array, columns: Array, entries: Array

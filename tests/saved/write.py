@@ -36,6 +36,7 @@ def operators():
         ),
         "fitted-domain": pf.fit_domain(X[:60].astype(np.float32)),
         "embedding": pf.fit_embedding(np.c_[np.cos(angle), np.sin(angle)]),
+        "picture": pf.fit_embedding(np.c_[np.cos(angle), np.sin(angle)], method="tsne"),
     }
 
 

@@ -1,25 +1,31 @@
 """Fitting coordinates to a sample from a manifold."""
 
 import warnings
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from polyframe.backend.arrays import Array
+from polyframe.backend.arrays import Array, HostArray, by_rows, gather
 from polyframe.backend.base import Backend
-from polyframe.backend.choice import host
-from polyframe.backend.memory import require_memory
 from polyframe.data import read_dataset
-from polyframe.data.inputs import one_of
-from polyframe.fitting.domains.dimension import sizes
+from polyframe.data.inputs import one_of, read_scale
+from polyframe.fitting.domains import units as domain_units
+from polyframe.fitting.domains.dimension import estimate
 from polyframe.fitting.domains.fit import domain_of
 from polyframe.fitting.domains.sample import Sample
-from polyframe.fitting.embeddings.embedding import Embedding
-from polyframe.operators.manifolds.finders import Nearest
-from polyframe.operators.manifolds.neighbourhoods import Neighbourhoods
+from polyframe.fitting.embeddings import faults, units
+from polyframe.fitting.embeddings.charts import Charted, Settings, charted
+from polyframe.fitting.embeddings.embedding import Embedding, labelled_columns
+from polyframe.fitting.embeddings.sites import thinned
+from polyframe.fitting.encoders import PlainEncoder
+from polyframe.storage import carried
 
-_JOINED, _FOLDED = 8, 0.35
-"""The usual edges from a row, and a distortion that no manifold with one chart should need."""
+_METHODS = ("gse", "tsne", "lle", "laplacian", "ltsa")
+_REVEALED = 2
+"""If standardising adds more dimensions than this, it has more likely magnified noise."""
+_FEWEST_SITES = 30
 
 
 def fit_embedding(
@@ -28,28 +34,38 @@ def fit_embedding(
     dim: int | None = None,
     method: str = "gse",
     neighbours: int | None = None,
+    groups: Any = None,
+    scale: Any = "auto",
     backend: str | Backend | None = None,
     seed: int = 0,
     progress: bool = True,
 ) -> Embedding:
-    """Give a manifold coordinates that keep its distances, for its sample and for new points.
+    """Give rows a few coordinates, which also work for new points and in reverse.
 
-    It warns if the manifold, like a sphere or a loop, cannot be laid flat in one piece.
+    It warns if the chart is stretched, folded or collapsed, or if the columns' units are in doubt.
 
     Parameters
     ----------
     X
-        ``(rows, n)``, with all columns in one unit.
+        A table of ``(rows, n)``, with no missing cell. Repeated rows count once.
     dim
-        The number of coordinates. By default, the estimated dimension of the manifold.
+        The number of coordinates. By default, the estimated dimension of the manifold, or 2 for
+        "tsne", which gives at most 3.
     method
-        "gse" (Grassmann-Stiefel eigenmaps), "lle", "laplacian" or "ltsa".
+        "gse" (Grassmann-Stiefel eigenmaps) lays a manifold flat, and keeps its distances. "tsne"
+        draws clusters. "lle", "laplacian" and "ltsa" are the classical spectral methods.
     neighbours
-        How many rows each row is joined to. Tangents are fitted to twice as many.
+        How many rows each row is joined to. Tangents are fitted to twice as many. The perplexity
+        of "tsne" is 5/8 of it.
+    groups
+        A label for each row. Rows that share one belong together, as those of a survey's line do.
+    scale
+        What to divide each column by: ``(n,)`` numbers, "none" or "spread". "auto" keeps the
+        units, unless distances would then overlook some columns.
     backend
         A name such as ``"torch:cuda"``. By default, the library that holds the data.
     seed
-        Fixes the rows on which the dimension is judged.
+        Fixes the rows on which the dimension is judged, and the start of "tsne".
     progress
         Show a bar, if standard error is a terminal.
 
@@ -61,54 +77,133 @@ def fit_embedding(
     >>> np.ptp(e.coordinates, axis=0).round(1)
     array([2., 1.])
     """
-    from polyframe.fitting.embeddings.parts import lay_out, split  # SciPy is slow to import
-
-    one_of(method, "method", ("gse", "lle", "laplacian", "ltsa"))
-    data = read_dataset(X, backend=backend)
-    backend = data.backend
+    one_of(method, "method", _METHODS)
+    data = read_dataset(X, groups=groups, backend=backend)
+    backend, xp = data.backend, data.backend.xp
+    scale = read_scale(scale, data.schema.inputs, domain_units.RULES)
+    settings = Settings(method, dim, neighbours, seed, progress)
     with backend.scope():
-        sample = Sample.of(backend, backend.asarray(data.X))
-        rows, n = sample.rows.shape
-        dim, count = sizes(sample, dim, neighbours, np.random.default_rng(seed))
-        work = f"embedding {rows:,} rows of {n:,} columns in {dim} dimensions"
-        needed = 8 * rows * (5 * n * dim + 40 * dim**2 + 150)  # tangents, and the edges' rotations
-        require_memory(host(), needed, work, "fit a sample of the rows, and call it on the rest")
-        joined = count if neighbours else _joined(rows, dim, count, method)
-        fitted = max(min(2 * count, rows // 4), joined + 1, count + 1)
-        finder = Nearest(backend, sample.rows, count, sample.search)
-        nearest = sample.nearest(sample.evenly(rows), fitted)
-        domain = domain_of(data, dim=dim, neighbours=count, scale="none", seed=seed)
-        tangents = _tangents(finder, nearest, dim)
-        points, nearest = backend.to_numpy(sample.rows), backend.to_numpy(nearest)
-        parts, graphs = split(points, tangents, nearest[:, 1:], joined)
-        coordinates, slopes, distortion = lay_out(parts, graphs, method, progress)
-        # The other methods distort by their nature, which is no evidence against the manifold.
-        if distortion > _FOLDED and (
-            method == "gse" or lay_out(parts, graphs, "gse", False)[2] > _FOLDED
-        ):
-            warnings.warn(
-                f"the embedding has a distortion of {distortion:.2f}: the manifold may have no "
-                f"single chart of dimension {dim}, as a sphere or a loop has none; raise `dim`, or "
-                "embed it in pieces",
-                stacklevel=2,
-            )
-        arrays = {"values": coordinates, "slopes": slopes, "parts": parts, "places": sample.places}
-        arrays = {name: backend.asarray(array) for name, array in arrays.items()}
-        return Embedding(domain, count=joined + 1, distortion=distortion, **arrays)
+        encoder = carried(PlainEncoder.fitted(data.schema, data.X), backend.asarray)
+        cells = backend.asarray(data.X)
+        distinct = Sample.distinct(backend, encoder.encode(xp, cells))
+        members = None
+        if data.groups is not None and method != "tsne":
+            members = xp.take(backend.asarray(data.groups), distinct.sources)
+        table = _Table(distinct, members, encoder, settings)
+        if isinstance(scale, str) and scale == "auto":
+            divisors, found, doubt = table.in_the_best_units()
+        else:
+            divisors = domain_units.divisors(scale, encoder, distinct, np.random.default_rng(seed))
+            found, doubt = table.charted(table.sites(divisors)), None
+        if doubt:
+            warnings.warn(doubt, stacklevel=2)
+        if not found.is_sound:
+            needed = table.dimension(found.sites)
+            message = faults.warning(found.verdict, method, found.chart.outputs, needed)
+            warnings.warn(message, stacklevel=2)
+
+        coordinates, components = table.placed(found, divisors)
+        labelled = backend.asarray(np.array(labelled_columns(data.schema), np.int64))
+        sources = xp.take(distinct.sources, found.sites.sources)
+        own = replace(data, X=data.X.copy())  # the caller may change theirs before it is used
+        fit_domain = partial(domain_of, own, scale=scale, seed=seed)
+        if method != "tsne":
+            same_units = "none" if np.all(divisors == 1) else scale
+            fit_domain = partial(fit_domain, dim=found.chart.outputs, scale=same_units)
+        return Embedding(
+            found.chart,
+            encoder=encoder,
+            scale=backend.asarray(divisors),
+            labels=gather(xp, xp.take(cells, labelled, axis=1), sources),
+            coordinates=coordinates,
+            components=components,
+            distortion=found.verdict.distortion,
+            fit_domain=fit_domain,
+            single=data.single,
+        )
 
 
-def _joined(rows: int, dim: int, count: int, method: str) -> int:
-    """Chance gaps cut a curve unless each row reaches far; elsewhere long edges cut corners."""
-    if dim == 1:
-        return min(_JOINED + rows.bit_length(), max(rows // 8, count))
-    return min(count, _JOINED if method == "gse" else max(_JOINED, 2 * dim))
+@dataclass(frozen=True, eq=False)
+class _Table:
+    """The `distinct` encoded rows, and the `groups` that they are in."""
 
+    distinct: Sample
+    groups: Array | None
+    encoder: PlainEncoder
+    settings: Settings
 
-def _tangents(finder: Nearest, rows: Array, dim: int) -> Array:
-    """Each sample row's ``(n, dim)`` tangents, fitted to its ``(N, c)`` rows."""
+    def sites(self, divisors: HostArray) -> Sample:
+        """In these units, with repeated readings merged. Its `sources` are distinct rows."""
+        backend, rows = self.distinct.backend, self.distinct.rows
+        own = backend.xp.arange(self.distinct.size, device=backend.device)
+        scaled = rows / backend.asarray(divisors) if np.any(divisors != 1) else rows
+        return Sample(backend, scaled, own, own).merged()
 
-    def measure(near: Neighbourhoods) -> Array:
-        return finder.backend.xp.reshape(near.plane(dim)[1], (near.rows.shape[0], -1))
+    def dimension(self, sites: Sample) -> int:
+        """The one that the sites seem to have."""
+        return estimate(sites, np.random.default_rng(self.settings.seed))[0]
 
-    found = finder.backend.to_numpy(finder.among(rows[:, :1], rows, measure))
-    return found.reshape(rows.shape[0], -1, dim)
+    def charted(self, sites: Sample) -> Charted:
+        """Rows that crowd along their groups hide how the groups join, so try fewer of them too."""
+        found = charted(sites, self.settings)
+        if self.groups is None:
+            return found
+        fewer = thinned(sites, self.groups)
+        needed = max(_FEWEST_SITES, 4 * (self.settings.neighbours or self.settings.dim or 0))
+        if not needed <= fewer.size < sites.size:
+            return found
+        other = charted(fewer, self.settings)
+        joins = other.pieces < found.pieces or other.chart.outputs > found.chart.outputs
+        return other if other.is_sound and (joins or not found.is_sound) else found
+
+    def in_the_best_units(self) -> tuple[HostArray, Charted, str | None]:
+        """The divisors, their chart, and a warning if the choice was ambiguous."""
+        choices, schema = units.Units.of(self.encoder, self.distinct), self.encoder.schema
+        mixed = any(column.kind != "number" for _, column in schema.special)
+        if mixed and (choices.small.any() or self.settings.method == "tsne"):
+            return choices.spreads, self.charted(self.sites(choices.spreads)), None
+        sites = self.sites(choices.given)
+        if not choices.small.any():
+            return choices.given, self.charted(sites), None
+        if self.settings.method == "tsne":  # a picture has no units to keep, and so no doubt
+            if len(choices.overlooked(sites, sites.rows)):
+                return choices.spreads, self.charted(self.sites(choices.spreads)), None
+            return choices.given, self.charted(sites), None
+
+        if self.settings.method != "gse":  # its own faults would be blamed on the units
+            plain = replace(self, settings=replace(self.settings, method="gse"))
+            divisors, _, doubt = plain.in_the_best_units()
+            return divisors, self.charted(self.sites(divisors)), doubt
+
+        given = self.charted(sites)
+        overlooked = choices.overlooked(given.sites, given.coordinates)
+        if len(overlooked) and self.settings.dim and self.settings.dim <= self.dimension(sites):
+            overlooked = overlooked[:0]  # the caller asks for no more than these units show
+        suspects = (
+            overlooked if len(overlooked) or given.is_sound else np.flatnonzero(choices.small)
+        )
+        if not len(suspects):
+            return choices.given, given, None
+        warning = partial(units.warning, schema, self.encoder.sources[suspects])
+        standard = self.sites(choices.spreads)
+        if self.dimension(standard) <= self.dimension(sites) + _REVEALED:
+            found = self.charted(standard)
+            if found.is_sound:
+                return choices.spreads, found, warning(standardised=True)
+        return choices.given, given, warning(standardised=False) if len(overlooked) else None
+
+    def placed(self, found: Charted, divisors: HostArray) -> tuple[Array, Array]:
+        """The coordinates and the part of every given row. The chart places those it left out."""
+        backend, xp, chart = self.distinct.backend, self.distinct.backend.xp, found.chart
+        coordinates, parts, sources = found.coordinates, found.parts, found.sites.sources
+        if sources.shape[0] < self.distinct.size:
+            own = xp.arange(self.distinct.size, device=backend.device)
+            used = xp.sort(sources)
+            others = own[xp.searchsorted(used, own) == xp.searchsorted(used, own, side="right")]
+            X = gather(xp, self.distinct.rows, others) / backend.asarray(divisors)
+            step = 4 * backend.chunk // chart.block_width
+            coordinates = xp.concat([coordinates, by_rows(xp, chart.block_values, [X], step)])
+            parts = xp.concat([parts, xp.take(parts, chart.block_nearest(X)[:, 0])])
+            sources = xp.concat([sources, others])
+        places = xp.take(xp.argsort(sources), self.distinct.places)
+        return gather(xp, coordinates, places), xp.take(parts, places)

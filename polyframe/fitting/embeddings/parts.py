@@ -1,61 +1,101 @@
 """Splitting a sample into connected parts, and laying those out."""
 
-import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
 
-from polyframe.backend.arrays import Array
+from polyframe.backend.arrays import Array, HostArray, gather
+from polyframe.backend.base import Backend
 from polyframe.fitting.embeddings import gse, spectral
+from polyframe.fitting.embeddings.faults import Cause, Verdict, compared, judged
 from polyframe.fitting.embeddings.graph import Graph
 from polyframe.progress import counting
 
+_MINOR = 20
+"""A part that is this many times smaller than the largest says little about the manifold."""
 
-def split(
-    points: Array, tangents: Array, around: Array, joined: int
-) -> tuple[Array, list[tuple[Array, Graph]]]:
-    """Number the connected parts from the largest, and give each one's rows and graph."""
-    rows, ends = len(points), around[:, :joined].ravel()
-    links = csr_array((np.ones(len(ends), bool), ends, joined * np.arange(rows + 1)), (rows, rows))
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Each point's `coordinates`, `slopes` and part, and the verdict on the worst large part."""
+
+    coordinates: Array
+    slopes: Array | None
+    parts: Array
+    verdict: Verdict
+
+
+def connected(backend: Backend, neighbours: Array) -> HostArray:
+    """Number the connected parts from the largest, given each point's ``(N, k)`` neighbours."""
+    from scipy.sparse import csgraph, csr_array  # SciPy is slow to import
+
+    xp, (rows, count) = backend.xp, neighbours.shape
+    ends = backend.to_numpy(xp.reshape(xp.astype(neighbours, xp.int32), (-1,)))
+    starts = count * np.arange(rows + 1, dtype=np.int32)
+    links = csr_array((np.ones(len(ends)), ends, starts), (rows, rows))
     labels = csgraph.connected_components(links, directed=False)[1]
-    parts = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]
-    graphs, local = [], np.empty(rows, int)
-    for own in np.split(np.argsort(parts, kind="stable"), np.cumsum(np.bincount(parts))[:-1]):
-        local[own], near = np.arange(len(own)), around[own]
-        near = np.where(parts[near] == parts[own[0]], near, own[:, None])
-        graphs.append((own, Graph(points[own], tangents[own], local[near], joined)))
-    return parts, graphs
+    ranks: HostArray = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
+    return ranks[labels]
 
 
-def lay_out(
-    parts: Array, graphs: list[tuple[Array, Graph]], method: str, progress: bool
-) -> tuple[Array, Array, float]:
+def lay_out(whole: Graph, method: str, progress: bool) -> Layout:
     """Embed each connected part along its principal axes, and set the parts in a row."""
-    (largest, n, dim), edge, distortion = graphs[0][1].tangents.shape, None, 0.0
-    coordinates, slopes = np.empty((len(parts), dim)), np.empty((len(parts), n, dim))
-    for number in counting(len(graphs), "embedding", progress):
-        own, graph = graphs[number]
-        Z, frames = gse.embed(graph)[:2] if method == "gse" else spectral.embed(graph, method)
-        Z = Z - Z.mean(axis=0)
-        axes = np.linalg.eigh(Z.T @ Z)[1][:, ::-1]
-        axes = axes * np.where(np.sum((Z @ axes) ** 3, axis=0) < 0, -1, 1)
-        Z, slopes[own] = Z @ axes, frames @ axes
-        change, spacing = _distortion(graph, Z)
-        gap = 0.1 * np.ptp(Z[:, 0]) + 2 * spacing
-        Z[:, 0] += 0 if edge is None else edge + gap - Z[:, 0].min()
-        coordinates[own], edge = Z, Z[:, 0].max() + gap
-        if 20 * len(own) >= largest:  # a few stray rows say little about the manifold
-            distortion = max(distortion, change)
-    return coordinates, slopes, distortion
+    backend, xp = whole.backend, whole.backend.xp
+    parts = connected(backend, whole.neighbours)
+    sizes = np.bincount(parts)
+    order = np.argsort(parts, kind="stable")
+    places = backend.asarray(np.argsort(order, kind="stable"))
+    graphs = _split(whole, backend.asarray(parts), backend.asarray(order), places, sizes)
+    coordinates, slopes, verdicts, edge = [], [], [], None
+    for _, graph in zip(counting(len(sizes), "embedding", progress), graphs, strict=True):
+        Z, frames, verdict = _embedded(graph, method)
+        low, high = float(xp.min(Z[:, 0])), float(xp.max(Z[:, 0]))
+        spacing = xp.mean(xp.linalg.vector_norm(graph.rises(Z, *graph.some_edges(1000)), axis=1))
+        gap = 0.1 * (high - low) + 2 * float(spacing)
+        shift = 0.0 if edge is None else edge + gap - low
+        edge = high + shift + gap
+        coordinates.append(
+            xp.concat([Z[:, :1] + shift, Z[:, 1:]], axis=1) if whole.dim > 1 else Z + shift
+        )
+        slopes.append(frames)
+        if _MINOR * graph.rows >= sizes[0]:
+            verdicts.append(verdict)
+    worst = max(verdicts, key=lambda verdict: (verdict.fault is not None, verdict.distortion))
+    joined = (gather(xp, xp.concat(blocks), places) for blocks in (coordinates, slopes))
+    return Layout(next(joined), next(joined), backend.asarray(parts), worst)
 
 
-def _distortion(graph: Graph, Z: Array) -> tuple[float, float]:
-    """The edges' change of length, against their lengths along the tangents, and a typical one."""
+def _split(
+    whole: Graph, parts: Array, order: Array, places: Array, sizes: HostArray
+) -> Iterator[Graph]:
+    """Each part's graph. `order` sorts the points by their parts, and `places` undoes it."""
+    backend, xp, start = whole.backend, whole.backend.xp, 0
+    if len(sizes) == 1:
+        yield whole
+        return
+    for number, size in enumerate(sizes.tolist()):
+        own = order[start : start + size]
+        around = gather(xp, whole.around, own)
+        around = xp.where(gather(xp, parts, around) == number, around, own[:, None])
+        arrays = (gather(xp, array, own) for array in (whole.points, whole.tangents))
+        local = gather(xp, places, around) - start
+        yield Graph(backend, next(arrays), next(arrays), local, whole.joined)
+        start += size
 
-    def lengths(i: Array, j: Array) -> Array:
-        offsets = (graph.points[j] - graph.points[i])[:, None]
-        before = sum(np.linalg.norm(offsets @ graph.tangents[end], axis=2) for end in (i, j)) / 2
-        return np.c_[before, np.linalg.norm(Z[j] - Z[i], axis=1)]
 
-    before, after = graph.along_edges(lengths).T
-    return math.sqrt(np.sum((after - before) ** 2) / np.sum(before**2)), float(before.mean())
+def _embedded(graph: Graph, method: str) -> tuple[Array, Array, Verdict]:
+    xp, unrolled = graph.backend.xp, gse.embed(graph)
+    Z, frames = unrolled.coordinates, unrolled.frames
+    verdict = best = judged(graph, unrolled)
+    if method != "gse":
+        for Z, frames in spectral.embeddings(graph, unrolled, method):
+            verdict = compared(graph, unrolled, best, Z, frames)
+            if verdict.cause is not Cause.METHOD:
+                break
+    Z = Z - xp.mean(Z, axis=0)
+    axes = xp.flip(xp.linalg.eigh(Z.mT @ Z)[1], axis=1)
+    along = Z @ axes
+    along = along / (xp.max(xp.abs(along)) + 1e-300)
+    axes = xp.where(xp.sum(along * along * along, axis=0) < 0, -axes, axes)
+    return Z @ axes, frames @ axes, verdict

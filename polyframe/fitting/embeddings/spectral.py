@@ -1,104 +1,172 @@
 """The three cost functions of P2 section 2.5, whose lowest modes are the coordinates."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import linalg
 
-from polyframe.backend.arrays import Array
-from polyframe.fitting.embeddings import gse
-from polyframe.fitting.embeddings.graph import Graph, factorised, lowest
+from polyframe.backend.arrays import Array, gather
+from polyframe.backend.choice import host
+from polyframe.fitting.embeddings.graph import Graph
+from polyframe.fitting.embeddings.gse import Unrolled
+from polyframe.fitting.embeddings.lobpcg import lowest
+from polyframe.fitting.embeddings.multigrid import Laplacian
 
-
-def _locally(graph: Graph, function: Callable[[Array, Array], Array]) -> Array:
-    """Apply ``function(rows, offsets)``, with the ``(r, k, n)`` offsets to their neighbours."""
-    points = graph.points
-    return graph.at_points(
-        lambda rows: function(rows, points[graph.neighbours[rows]] - points[rows, None])
-    )
-
-
-def _rows(graph: Graph, entries: Array) -> Any:
-    """A sparse matrix with c rows for each point, from ``(N, c, 1 + k)``: it and its neighbours."""
-    count, each, width = entries.shape
-    columns = np.repeat(np.c_[np.arange(count), graph.neighbours], each, axis=0).ravel()
-    starts = np.arange(0, entries.size + 1, width)
-    return sparse.csr_array((entries.ravel(), columns, starts), (count * each, count))
+_SPARE = 8
+"""So many more modes than coordinates are found, since some may repeat a direction."""
+_STEPS = 60
+_TOLERANCE = 1e-3
+_FACTORISED = {1: 10**7, 2: 30_000, 3: 4000}
+"""By dimension, the rows up to which a sparse factor stays small."""
 
 
-def _lle(graph: Graph) -> tuple[Any, Array]:
-    def barycentric(_: Array, offsets: Array) -> Array:
-        gram, k = offsets @ offsets.mT, offsets.shape[1]
-        gram += 1e-3 * np.trace(gram, axis1=1, axis2=2)[:, None, None] * np.eye(k)
-        weights = np.linalg.solve(gram, np.ones(k))
-        return np.c_[-np.ones(len(gram)), weights / weights.sum(axis=1, keepdims=True)]
+@dataclass(frozen=True, eq=False)
+class _Cost:
+    """A quadratic form in ``roots * Z``, a preconditioner, and the `spare` modes that it allows."""
 
-    residual = _rows(graph, _locally(graph, barycentric)[:, None])
-    return residual.T @ residual, np.ones(len(graph.points))
-
-
-def _laplacian(graph: Graph) -> tuple[Any, Array]:
-    adjacency = graph.adjacency(np.ones(len(graph.edges)))
-    return sparse.diags_array(degrees := adjacency.sum(axis=1)) - adjacency, degrees
+    times: Callable[[Array], Array]
+    precondition: Callable[[Array], Array]
+    roots: Array
+    spare: int = _SPARE
 
 
-def _ltsa(graph: Graph) -> tuple[Any, Array]:
-    def affine(rows: Array, offsets: Array) -> Array:
-        places = np.pad(offsets @ graph.tangents[rows], [(0, 0), (1, 0), (0, 0)])
-        return np.linalg.qr(np.pad(places, [(0, 0), (0, 0), (1, 0)], constant_values=1))[0].mT
+def _laplacian(graph: Graph, _: Unrolled) -> _Cost:
+    xp = graph.backend.xp
+    laplacian = Laplacian(graph.edges, xp.ones_like(graph.edges.first, dtype=xp.float64))
+    return _Cost(laplacian.times, laplacian.roughly, laplacian.roots)
 
-    count, k = graph.neighbours.shape
-    fitted = _rows(graph, _locally(graph, affine).reshape(count, -1, k + 1))
-    uses = 1.0 + np.bincount(graph.neighbours.ravel(), minlength=count)
-    return sparse.diags_array(uses) - fitted.T @ fitted, np.ones(count)
+
+def _lle(graph: Graph, unrolled: Unrolled) -> _Cost:
+    xp = graph.backend.xp
+    eye = xp.eye(graph.joined, dtype=xp.float64, device=graph.backend.device)
+
+    def barycentric(rows: Array) -> Array:
+        offsets = _offsets(graph, rows)
+        gram = offsets @ offsets.mT
+        gram = gram + 1e-3 * xp.linalg.trace(gram)[:, None, None] * eye
+        weights = xp.linalg.solve(gram, xp.ones_like(gram[..., :1])).mT
+        weights = weights / xp.sum(weights, axis=2, keepdims=True)
+        return xp.concat([-xp.ones_like(weights[..., :1]), weights], axis=2)
+
+    return _sum_of_squares(graph, unrolled, graph.at_points(barycentric))
+
+
+def _ltsa(graph: Graph, unrolled: Unrolled) -> _Cost:
+    xp = graph.backend.xp
+
+    def not_affine(rows: Array) -> Array:
+        places = _offsets(graph, rows) @ gather(xp, graph.tangents, rows)
+        places = xp.concat([xp.zeros_like(places[:, :1, :]), places], axis=1)
+        affine = xp.concat([xp.ones_like(places[..., :1]), places], axis=2)
+        return xp.linalg.qr(affine, mode="complete")[0][..., graph.dim + 1 :].mT
+
+    return _sum_of_squares(graph, unrolled, graph.at_points(not_affine))
 
 
 COSTS = {"lle": _lle, "laplacian": _laplacian, "ltsa": _ltsa}
-"""Each gives the matrix of its quadratic form, and the weight of each point in the constraint."""
 
 
-def embed(graph: Graph, method: str) -> tuple[Array, Array]:
-    """``(N, dim)`` coordinates in the units of the points, and ``(N, n, dim)`` frames."""
-    (cost, mass), dim = COSTS[method](graph), graph.dim
-    root = np.sqrt(mass)[:, None]
-    cost = sparse.diags_array(mass**-0.5) @ cost @ sparse.diags_array(mass**-0.5)
-    if len(mass) < 100:
-        modes = np.linalg.eigh(cost.toarray())[1][:, : dim + 1]
-    elif graph.factorises:
-        shift = 1e-12 * cost.diagonal().max()
-        inverse = factorised(cost + shift * sparse.eye_array(len(mass)))
-        values, modes = linalg.eigsh(
-            cost, dim + 1, sigma=-shift, OPinv=inverse, v0=np.cos(np.arange(len(mass)))
-        )
-        modes = modes[:, np.argsort(values)]
-    else:
-        start, _, laplacian = gse.embed(graph)
-
-        def precondition(B: Array) -> Array:
-            B = laplacian.roughly(B)
-            return B if method == "laplacian" else laplacian.roughly(B)  # those are of fourth order
-
-        start = np.linalg.qr(root * np.c_[np.ones(len(mass)), start])[0]
-        modes = lowest(cost, start, precondition, 60)
-    # The constant is among the modes, but may be mixed with others that also cost nothing.
-    rest = np.linalg.svd(root.T @ modes)[2][1:].T
-    coordinates = _in_units(graph, modes @ rest / root)
-
-    def slopes(rows: Array) -> Array:
-        places = graph.patches(graph.points, rows) @ (tangents := graph.tangents[rows])
-        return tangents @ (np.linalg.pinv(places, rtol=1e-4) @ graph.patches(coordinates, rows))
-
-    return coordinates, graph.at_points(slopes).reshape(graph.tangents.shape)
+def _offsets(graph: Graph, rows: Array) -> Array:
+    """``(r, k, n)``, from each row to its neighbours."""
+    neighbours = gather(graph.backend.xp, graph.around, rows)[:, : graph.joined]
+    return graph.rises(graph.points, rows[:, None], neighbours)
 
 
-def _in_units(graph: Graph, Z: Array) -> Array:
-    """Stretch coordinates by the linear map that best restores the lengths of the edges."""
-    first, second = graph.edges[:: -(-len(graph.edges) // 20_000)].T
-    rises = Z[second] - Z[first]
-    lengths = np.sum((graph.points[second] - graph.points[first]) ** 2, axis=1)
-    products = (rises[:, :, None] * rises[:, None]).reshape(len(rises), -1)
-    metric = np.linalg.lstsq(products, lengths)[0].reshape(graph.dim, graph.dim)
-    values, axes = np.linalg.eigh(metric)
-    return Z @ (axes * np.sqrt(np.maximum(values, 1e-4 * values[-1])))
+def _sum_of_squares(graph: Graph, unrolled: Unrolled, residuals: Array) -> _Cost:
+    """Each point has c residuals, the ``(N, c, 1 + k)`` mixes of itself and its neighbours."""
+    backend, xp, (rows, each, width) = graph.backend, graph.backend.xp, residuals.shape
+    own = xp.arange(rows, device=backend.device)[:, None]
+    columns = xp.concat([own, graph.neighbours], axis=1)[:, None, :]
+    columns = xp.reshape(xp.broadcast_to(columns, residuals.shape), (-1,))
+    starts = width * xp.arange(rows * each + 1, device=backend.device)
+    arrays = starts, columns, xp.reshape(residuals, (-1,))
+    matrix = backend.sparse(*arrays, rows)
+    ones = xp.ones_like(own, dtype=xp.float64)
+
+    def times(V: Array) -> Array:
+        return matrix.transposed_times(matrix.times(V))
+
+    def inverse(B: Array) -> Array:
+        roots = unrolled.laplacian.roots
+        return unrolled.laplacian.roughly(B / roots) / roots
+
+    if rows <= _FACTORISED.get(graph.dim, 1500):
+        return _Cost(times, _factorised(graph, *arrays), ones)
+    return _Cost(times, lambda B: inverse(inverse(B)), ones, spare=0)  # the cost is of fourth order
+
+
+def _factorised(
+    graph: Graph, starts: Array, columns: Array, entries: Array
+) -> Callable[[Array], Array]:
+    """The inverse of R'R, for R in compressed rows, by SuperLU on the host."""
+    from scipy import sparse  # SciPy is slow to import
+    from scipy.sparse.linalg import splu
+
+    backend = graph.backend
+    layout = tuple(map(backend.to_numpy, (entries, columns, starts)))
+    residuals = sparse.csr_array(layout, (starts.shape[0] - 1, graph.rows))
+    cost = residuals.T @ residuals
+    cost = cost + 1e-12 * cost.diagonal().max() * sparse.eye_array(graph.rows)
+    with host().serial():
+        factor = splu(cost.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    return lambda B: backend.asarray(factor.solve(backend.to_numpy(B)))
+
+
+def embeddings(graph: Graph, unrolled: Unrolled, method: str) -> Iterator[tuple[Array, Array]]:
+    """``(N, dim)`` coordinates in the units of the points, and ``(N, n, dim)`` frames.
+
+    First come the lowest modes. On a long sheet those all vary along its length, so next comes the
+    mix of a few more modes that is nearest to the `unrolled` coordinates.
+    """
+    xp = graph.backend.xp
+    modes = _lowest_modes(graph, COSTS[method](graph, unrolled), unrolled.coordinates)
+    eye = xp.eye(graph.dim, dtype=xp.float64, device=modes.device)
+
+    def along_tangents(rows: Array) -> Array:
+        places = graph.patches(graph.points, rows) @ gather(xp, graph.tangents, rows)
+        gram = places.mT @ places
+        gram = gram + (1e-10 * xp.linalg.trace(gram)[:, None, None] + 1e-300) * eye
+        return xp.linalg.solve(gram, places.mT @ graph.patches(modes, rows))
+
+    gradients = graph.at_points(along_tangents)
+    first = modes[:, : graph.dim]
+    stretch = _stretch(graph, first)
+    yield first @ stretch, graph.tangents @ (gradients[..., : graph.dim] @ stretch)
+
+    modes = modes - xp.mean(modes, axis=0)
+    mix = xp.linalg.solve(modes.mT @ modes, modes.mT @ unrolled.coordinates)
+    yield modes @ mix, graph.tangents @ (gradients @ mix)
+
+
+def _lowest_modes(graph: Graph, cost: _Cost, guesses: Array) -> Array:
+    """The lowest modes but the constant, in ascending order."""
+    backend, xp = graph.backend, graph.backend.xp
+    constant = cost.roots / xp.linalg.vector_norm(cost.roots)
+
+    def varying(V: Array) -> Array:
+        return V - constant @ (constant.mT @ V)
+
+    def times(V: Array) -> Array:
+        return cost.times(V) + graph.rows * constant @ (
+            constant.mT @ V
+        )  # it is raised out of reach
+
+    def precondition(B: Array) -> Array:
+        return varying(cost.precondition(varying(B)))
+
+    start = varying(cost.roots * guesses)
+    if spare := min(cost.spare, graph.rows - 1 - graph.dim):
+        noise = backend.asarray(np.random.default_rng(0).normal(size=(graph.rows, spare)))
+        start = xp.concat([start, precondition(noise)], axis=1)
+    return lowest(backend, times, precondition, start, _STEPS, _TOLERANCE) / cost.roots
+
+
+def _stretch(graph: Graph, Z: Array) -> Array:
+    """The ``(dim, dim)`` linear map of coordinates that best restores the lengths of the edges."""
+    xp, ends = graph.backend.xp, graph.some_edges(20_000)
+    rises = graph.rises(Z, *ends)
+    lengths = xp.sum(graph.rises(graph.points, *ends) ** 2, axis=1, keepdims=True)
+    products = xp.reshape(rises[:, :, None] * rises[:, None, :], (rises.shape[0], -1))
+    metric = xp.linalg.pinv(products.mT @ products, rtol=1e-13) @ (products.mT @ lengths)
+    values, axes = xp.linalg.eigh(xp.reshape(metric, (graph.dim, graph.dim)))
+    return axes * xp.sqrt(xp.maximum(values, 1e-4 * values[-1]))
