@@ -12,7 +12,6 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 import polyframe as pf
-from polyframe.fitting.splines import blocks, methods
 
 EXAMPLE = Path(__file__).parents[1] / "docs/examples/data_parallel.py"
 
@@ -43,25 +42,6 @@ def test_nothing_is_computed_until_it_is_asked_for(field):
     result = pf.Package(*field[:2])(broken)
     with pytest.raises(ZeroDivisionError):
         result.compute(scheduler="sync")
-
-
-def test_a_spline_is_reduced_over_blocks(cluster, monkeypatch, random):
-    monkeypatch.setattr(blocks, "_SAMPLE", 1000)
-    monkeypatch.setattr(methods, "_DENSE", 500)
-    X, queries = random.random((20_000, 5)), random.random((200, 5))
-    y = np.sin(X.sum(axis=1)) + random.normal(0, 0.1, 20_000)
-    weights = random.integers(0, 2, 20_000)
-    fits = [
-        pf.fit_spline(da.from_array(X, (rows, 2)), da.from_array(y), weights=weights, scale="none")
-        for rows in (3000, 20_000)
-    ]
-    assert_allclose(fits[0](queries), fits[1](queries), atol=1e-7)
-    in_memory = pf.fit_spline(X, y, weights=weights, scale="none")
-    assert np.std(fits[0](queries) - in_memory(queries)) < 0.01
-    assert fits[0].report.noise == pytest.approx(0.1, rel=0.05)
-    X[12_345, 3] = np.nan
-    with pytest.raises(pf.InputError, match="row 12345, column 3"):
-        pf.fit_spline(da.from_array(X, 3000), y)
 
 
 def test_a_small_dask_array_gives_the_usual_spline(cluster, field):

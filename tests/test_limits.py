@@ -30,7 +30,6 @@ TOO_LARGE = {
     "pf.Package(rand((15_000, 2)), rand(15_000), method='dense')": "15,000 centres",
     "pf.Package(rand((9, 9)), rand(9), kernel=pf.Kernel.classical(2, 12))": "lower degree",
     "pf.Package(rand((9, 50)), rand(9)).hessian(rand((10**5, 50)))": "fewer rows at a time",
-    "pf.fit_spline(rand((15_000, 5)), rand(15_000), smoothing=0)": "leave `smoothing`",
     "pf.fit_spline(rand((50, 200)), rand(50), kernel=pf.Kernel.classical(4))": "fewer inputs",
     "pf.fit_cascade(rand((30_000, 2)), range(30_000), loss='cross-entropy')": "30,000 outputs",
     "pf.fit_cascade(rand((99, 2)), rand(99), widths=[3000] * 2)": "smaller `widths`",

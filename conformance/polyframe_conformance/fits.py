@@ -16,7 +16,7 @@ def checks() -> Iterator[Check]:
     """The checks of this area."""
     for name, case in references("fit").items():
         yield Check("fit_spline", name, partial(_spline, case))
-    yield Check("fit_spline", "patchwork", _patchwork)
+    yield Check("fit_spline", "a quadratic", _quadratic)
     yield Check("fit_spline", "chosen settings", _chosen_settings, ("float64",))
     yield Check("fit_cascade", "regression", _training)
     yield Check("fit_cascade", "classification", _classifier, ("float32",))
@@ -53,17 +53,16 @@ def _spline(case: Reference, probe: Probe) -> None:
     probe.compare("loo_error", np.asarray(model.report.loo_error), case["loo"])
 
 
-def _patchwork(probe: Probe) -> None:
-    """Every patch with a quadratic tail reproduces a quadratic, so the blend does too."""
-    points = np.random.default_rng(0).integers(0, 512, (3300, 2)) / 512
-    form, X = np.array([[1.0, 0.5], [0.5, -2.0]]), points[3200:]
+def _quadratic(probe: Probe) -> None:
+    """A spline with a quadratic tail reproduces a quadratic, and is sure of it."""
+    points = np.random.default_rng(0).integers(0, 512, (300, 2)) / 512
+    form, X = np.array([[1.0, 0.5], [0.5, -2.0]]), points[200:]
     values, kernel = np.sum(points @ form * points, axis=1), pf.Kernel.classical(3, degree=2)
-    data = probe.put(points[:3200]), probe.put(values[:3200])
+    data = probe.put(points[:200]), probe.put(values[:200])
     model = pf.fit_spline(
         *data, smoothing=0, scale="none", kernel=kernel, backend=probe.backend, progress=False
     )
-    require(isinstance(model.operator, pf.Patchwork), f"3,200 points gave {model.operator}")
-    expect_function(probe, model, {"X": X, "f": values[3200:], "jacobian": 2 * X @ form}, 3.0)
+    expect_function(probe, model, {"X": X, "f": values[200:], "jacobian": 2 * X @ form}, 3.0)
     probe.expect("hessian", model.hessian(probe.put(X)), np.tile(2 * form, (len(X), 1, 1)))
     probe.expect("std", model.std(probe.put(X)), np.zeros(len(X)), 3.0)
 

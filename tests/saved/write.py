@@ -29,7 +29,7 @@ def operators():
         "cascade": pf.Cascade([package, pf.Package(few, y[:30], kernel=pf.Kernel.classical(3))]),
         "domain": pf.Domain(few, dim=2, radius=0.4, weight=lambda rho: 1 - rho**3),
         "spline": pf.fit_spline(frame[:40], y[:40]),
-        "patchwork": pf.fit_spline(X, y, smoothing=0, scale="none"),
+        "patchwork": pf.load(Path(__file__).parent / "format-1" / "patchwork.safetensors"),
         "regressor": pf.fit_cascade(frame, y[:200], widths=[3], epochs=3, members=1),
         "classifier": pf.fit_cascade(
             X[:400], stripes[:400], loss="cross-entropy", widths=[4], members=2

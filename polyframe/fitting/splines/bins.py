@@ -1,0 +1,52 @@
+"""Averaging noisy sites in cells that are too small for the smoothed spline to resolve."""
+
+import numpy as np
+
+from polyframe.backend.arrays import HostArray
+from polyframe.backend.radial import Radial
+
+_FEWEST_SITES = 3000
+_LEAST_GAIN = 2.5
+_SAMPLE = 8000
+_MOST_INPUTS = 6
+
+
+def bin_labels(
+    places: HostArray,
+    weights: HostArray,
+    radial: Radial,
+    smoothing: float,
+    fewest: int,
+    loss: float,
+) -> HostArray | None:
+    """Each place's cell, or None if cells would save little. At least `fewest` are filled.
+
+    A cell's mean is taken for the function's value at its centroid. The variance of what that
+    neglects, a second difference, stays under the share `loss` of the mean's noise.
+    """
+    count, inputs = places.shape
+    if count <= _FEWEST_SITES or inputs > _MOST_INPUTS or not smoothing:
+        return None
+    some = places[:: -(-count // _SAMPLE)]
+    low, weight = some.min(axis=0), weights.mean()
+    widths = np.ptp(some, axis=0).max() / 2 ** np.arange(2, 24, 1 / 3)
+    phi = radial(np, np.outer(widths**2 * inputs / 12, [0, 1, 4]))
+    neglected = np.abs(phi @ [1.5, -2, 0.5])
+    for width, variance in zip(widths, neglected, strict=True):
+        if variance * weight * _LEAST_GAIN > loss * smoothing:
+            continue
+        filled = np.unique(_cells(some - low, width), return_counts=True)[1]
+        # The number of sites in a typical site's cell, from the sample's collisions.
+        company = 1 + (filled @ filled / len(some) - 1) * count / len(some)
+        if company < _LEAST_GAIN:
+            return None
+        if len(filled) >= fewest and variance * weight * company <= loss * smoothing:
+            labels = np.unique(_cells(places - low, width), return_inverse=True)[1]
+            return labels if _LEAST_GAIN * labels.max() < count else None
+    return None
+
+
+def _cells(offsets: HostArray, width: float) -> HostArray:
+    """A 64-bit hash of each place's cell."""
+    mixers = np.random.default_rng(0).integers(2**62, size=offsets.shape[1]) * 2 + 1
+    return np.clip(np.floor(offsets / width), -(2.0**60), 2.0**60).astype(np.int64) @ mixers

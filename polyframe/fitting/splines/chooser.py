@@ -1,0 +1,259 @@
+"""Choosing one random function for some outputs.
+
+First the restricted likelihood is maximised, which is the most precise if the family holds the
+truth. Then left-out errors have the last word: their optimum is taken if it is clearly better.
+"""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from polyframe.backend.arrays import HostArray
+from polyframe.fitting.splines import outliers
+from polyframe.fitting.splines.bins import bin_labels
+from polyframe.fitting.splines.criteria import Criterion, LeaveOneOut, Likelihood, ProbeErrors
+from polyframe.fitting.splines.descent import Descent, Point
+from polyframe.fitting.splines.family import SCALARS, Family, Member
+from polyframe.fitting.splines.likelihood import Blocks, Solved
+from polyframe.fitting.splines.probes import FEW_INPUTS, Kriging, Prober
+from polyframe.fitting.splines.sampling import neighbourhoods, spacing
+from polyframe.fitting.splines.settings import Request
+from polyframe.fitting.splines.sites import Sites
+from polyframe.fitting.splines.space import Space
+
+_ONE_BLOCK = {True: 500, False: 1000}
+_BLOCK = {True: 160, False: 500}
+_MOST_BLOCKS = {True: 8, False: 6}
+"""By whether the inputs are few."""
+_FITTED_OUTPUTS = 32
+_FEWEST_BINS, _BIN_LOSS = 400, 0.03
+_SINGLE_PROBES, _EVEN_PROBES, _ROUND_PROBES = 1500, 800, 600
+_SAYS = [600, 600, 300]
+
+
+class Chooser:
+    """For sites in the standardised `space`, whose values have unit spread.
+
+    `queries` lie evenly among them.
+    """
+
+    def __init__(
+        self, sites: Sites, space: Space, request: Request, queries: HostArray, seed: int
+    ) -> None:
+        self._all = self._sites = sites
+        self._space = space
+        self._request = request
+        self._queries = queries
+        self._random = np.random.default_rng(seed)
+        self._few = bool(space.varied.sum() <= FEW_INPUTS)
+        self._sample(sites.X)
+
+    @cached_property
+    def likeliest(self) -> Point:
+        """The optimum of the likelihood."""
+        point = self._from_starts()
+        if not math.isfinite(point.loss):
+            return point
+        if self._drop_outliers(point.member):
+            point = self._from_starts()
+        while self._average(point.member):
+            point = self._descend(point)
+        if len(self._chosen) > 1 and _elongation(point.member) > 3:
+            self._sample(point.member.mapped(self._sites.X))
+            point = self._descend(point)
+        return self._with_best_tail(self._with_turns(point))
+
+    def deviances(self, member: Member, sites: Sites) -> HostArray:
+        """The negative log likelihood of each output of the same sites, on these blocks."""
+        if self._sites is not self._all:
+            labels = np.empty(len(sites) + 1, np.int64)
+            labels[self._all.of_row] = self._sites.of_row
+            sites = sites[np.flatnonzero(labels[:-1] >= 0)].merged(labels[:-1][labels[:-1] >= 0])
+        try:
+            return Solved(Blocks(sites, self._chosen, member.degree), member).deviance()
+        except np.linalg.LinAlgError:
+            return np.full(sites.Y.shape[1], np.inf)
+
+    def best(self) -> Member | None:
+        """The choice; None if rounding defeats every trial."""
+        point = self.likeliest
+        if not math.isfinite(point.loss):
+            return None
+        if self._few and (len(self._chosen) > 1 or self._has_groups):
+            return self._by_probes(point).member
+        return self._by_leave_one_out(point).member
+
+    # The search
+
+    @property
+    def _descent(self) -> Descent:
+        kernel = self._request.kernel
+        interpolates = kernel is None and self._request.smoothing == 0
+        least = 1e-15 * min(len(self._all), 3000) * self._sites.weights.mean()
+        return Descent(
+            power=None if kernel is None else kernel.order / 2,
+            shift=None if kernel is None else kernel.shift / self._space.size,
+            noise=least if interpolates else None,
+            least_noise=least,
+            largest_shift=2 * self._spacing if interpolates else 30.0,
+            width=0.25 if self._space.is_map else 1.0,
+        )
+
+    def _family(self, degree: int, turns: bool) -> Family:
+        space, kernel = self._space, self._request.kernel
+        if kernel is not None:
+            degree = 1 if kernel.degree is None else max(kernel.degree, 0)
+            return Family(len(space.varied), degree, space.ties, space.turned * turns, 0.0, 0.0)
+        # Iterative solvers need more noise than a factorisation does. The change is gradual.
+        count = len(self._all)
+        share = 10 ** np.interp(count, [1500, 4000], [-16, -12])
+        noise = share * count * self._all.weights.mean()
+        turned = space.turned * turns
+        return Family(len(space.varied), degree, space.ties, turned, self._spacing, noise)
+
+    def _descend(self, point: Point, family: Family | None = None) -> Point:
+        family = family or point.family
+        return self._descent(Likelihood(self._blocks(family)), family, [point.within(family)])
+
+    def _from_starts(self) -> Point:
+        family = self._family(0, turns=self._few)
+        weight = self._sites.weights.mean()
+        scalars = [(self._spacing / 2, 1e-2), (1.0, 1e-3), (1.0, 0.3), (4 * self._spacing, 1e-5)]
+        starts = [
+            np.r_[0.7, math.log(shift), math.log(noise * weight), np.zeros(family.size - SCALARS)]
+            for shift, noise in scalars
+        ]
+        return self._descent(Likelihood(self._blocks(family)), family, starts)
+
+    def _with_turns(self, point: Point) -> Point:
+        """In many inputs a rotation has many parameters, so it must earn them."""
+        family = self._family(point.family.degree, turns=True)
+        more = family.size - point.family.size
+        if not more or len(self._sites) < 8 * family.size:
+            return point
+        turned = self._descend(point, family)
+        return turned if turned.loss < point.loss - more else point
+
+    def _with_best_tail(self, point: Point) -> Point:
+        """An order that presses against 2 may pass it, beside a linear tail."""
+        inputs = self._space.varied.sum()
+        if self._request.kernel or point.member.power < 0.75 or len(self._sites) < 5 * inputs + 5:
+            return point
+        linear = self._descend(point, replace(point.family, degree=1))
+        constant, sloped = (self._judged(LeaveOneOut, each) for each in (point, linear))
+        return linear if sloped.loss < constant.loss - 1 else point
+
+    def _judged(self, kind: type[LeaveOneOut], point: Point) -> Point:
+        return self._descent.judged(kind(self._blocks(point.family)), point)
+
+    def _by_leave_one_out(self, point: Point) -> Point:
+        family = point.family
+        if len(self._sites) < max(20 * family.size, 150):
+            return point
+        criterion = LeaveOneOut(self._blocks(family))
+        other = self._descent(criterion, family, [point.parameters], tolerance=1.0)
+        gain = self._descent.judged(criterion, point).loss - other.loss
+        return other if gain > 2 * family.size else point
+
+    def _by_probes(self, point: Point) -> Point:
+        descent, criterion = self._descent, self._probe_errors(point.member)
+        likeliest = descent.judged(criterion, point)
+        family = self._family(0, turns=True)
+        best = descent(criterion, family, [point.within(family)], tolerance=1.0)
+        if not self._request.kernel and best.member.power > 0.85:
+            family = replace(family, degree=1)
+            starts = [best.within(family), point.within(family)]
+            best = min(best, descent(criterion, family, starts, 1.0), key=lambda p: p.loss)
+        return best if best.loss < likeliest.loss - 2 * family.size else point
+
+    # The data
+
+    @property
+    def _has_groups(self) -> bool:
+        return self._sites.groups is not None and bool(np.ptp(self._sites.groups))
+
+    def _sample(self, places: HostArray) -> None:
+        """Draw the blocks, as neighbourhoods among these places of the sites."""
+        total, few = len(places), self._few
+        if total <= _ONE_BLOCK[few]:
+            self._chosen = np.arange(total)[None]
+        else:
+            count = min(-(-total // _BLOCK[few]) + few, _MOST_BLOCKS[few])
+            self._chosen = neighbourhoods(places, _BLOCK[few], count, few, self._random)
+        self._spacing = spacing(places, self._chosen[0])
+        self._blocks_by_degree: dict[int, Blocks] = {}
+
+    def _blocks(self, family: Family) -> Blocks:
+        if family.degree not in self._blocks_by_degree:
+            outputs = self._sites.Y.shape[1]
+            some = np.arange(0, outputs, -(-outputs // _FITTED_OUTPUTS))
+            sites = self._sites if len(some) == outputs else self._sites.outputs(some)
+            self._blocks_by_degree[family.degree] = Blocks(sites, self._chosen, family.degree)
+        return self._blocks_by_degree[family.degree]
+
+    def _drop_outliers(self, member: Member) -> bool:
+        """Take the wild sites out of the blocks. Says whether there were any."""
+        sites, blocks = self._sites, self._blocks(self._family(member.degree, turns=False))
+        solved = Solved(blocks, member)
+        errors, variances = solved.left_out()
+        sizes = np.sqrt((errors**2 / variances).mean(axis=2))
+        sizes /= np.quantile(sizes, 0.8, axis=1, keepdims=True) + 1e-300
+        suspects = np.unique(self._chosen[sizes > 3.5])
+        if not len(suspects):
+            return False
+        places = member.mapped(sites.X)
+        prober = Prober(places, self._random)
+        kriging = Kriging(member.radial, member.smoothing, 4.0)
+        tried = np.unique(self._chosen)
+        errors, variances = kriging.errors(prober.single(tried), places, sites.Y, sites.weights)
+        sizes = outliers.misfits(sites, errors, variances + member.smoothing / sites.weights[tried])
+        wild = outliers.isolated(sites, prober, kriging, tried, sizes)
+        if not len(wild):
+            return False
+        self._sites = sites.without(wild)
+        if len(self._chosen) == 1:
+            self._sample(self._sites.X)
+        else:
+            kept = ~np.isin(self._chosen, wild)
+            blocks = [
+                b[k][: kept.sum(axis=1).min()] for b, k in zip(self._chosen, kept, strict=True)
+            ]
+            self._chosen = np.array(blocks) - np.searchsorted(np.sort(wild), blocks)
+            self._blocks_by_degree = {}
+        return True
+
+    def _average(self, member: Member) -> bool:
+        """Average very noisy sites in bins, where a block sees more of the signal."""
+        sites = self._sites
+        places, fewest = member.mapped(sites.X), max(_FEWEST_BINS, len(sites) // 200)
+        labels = bin_labels(
+            places, sites.weights, member.radial, member.smoothing, fewest, _BIN_LOSS
+        )
+        if labels is not None:
+            self._sites = sites.merged(labels)
+            self._sample(member.mapped(self._sites.X))
+        return labels is not None
+
+    def _probe_errors(self, member: Member) -> Criterion:
+        sites, random = self._sites, self._random
+        prober = Prober(member.mapped(sites.X), random)
+        some = random.permutation(len(sites))[:_SINGLE_PROBES]
+        single = prober.single(some, 28)
+        gaps = Prober(sites.X, random).even_gaps(self._queries[:_EVEN_PROBES])
+        radii = np.linalg.norm(member.mapped(gaps.away), axis=1)
+        if self._has_groups:
+            even = prober.grouped(some[:_EVEN_PROBES], sites.groups)
+        else:
+            even = prober.in_gaps(gaps, radii, sites.X)
+        gaps = prober.round_gaps(_ROUND_PROBES, np.quantile(radii, 0.95))
+        rounded = prober.in_gaps(gaps, np.linalg.norm(gaps.away, axis=1), prober.places)
+        share = min(len(sites) / 3000, 1)
+        kinds = zip((single, even, rounded), share * np.array(_SAYS), strict=True)
+        return ProbeErrors(sites, list(kinds))
+
+
+def _elongation(member: Member) -> float:
+    sizes = member.root if member.root.ndim == 1 else np.linalg.eigvalsh(member.root)
+    return float(sizes.max() / sizes.min())

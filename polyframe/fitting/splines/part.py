@@ -1,0 +1,91 @@
+"""The spline of those outputs that share their settings."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from polyframe.backend.arrays import Array, gather
+from polyframe.backend.neighbours import Search
+from polyframe.fitting.splines.calibration import NEIGHBOURS, Calibration, log_local, tapered
+from polyframe.fitting.splines.settings import Settings
+from polyframe.operators.base import RandomFunction
+from polyframe.storage import Floats, Nested, require, stored
+
+
+@stored(
+    "spline-part",
+    settings=Nested(Settings, "e"),
+    operator=Nested(RandomFunction, "n=e m k"),
+    offset=Floats("1 m"),
+    calibration=Nested(Calibration, "m k"),
+)
+@dataclass(frozen=True, eq=False)
+class Part:
+    """``operator(settings.metric(features)) + offset``, with calibrated variances.
+
+    Each method takes float64 or float32 ``(..., r, e)`` features on the operator's backend.
+    """
+
+    settings: Settings
+    operator: RandomFunction
+    offset: Array
+    calibration: Calibration
+
+    def __check__(self) -> None:
+        require(len(self.settings.outputs) == self.operator.outputs, "a part's outputs differ")
+        require(not self.operator.stack, "a part's operator is a stack")
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_centres"}
+
+    def values(self, features: Array) -> Array:
+        """``(..., r, m)``"""
+        return self.operator.block_values(self.settings.metric(features)) + self.offset
+
+    def vjp(self, features: Array, G: Array) -> Array:
+        """``(..., r, e)``, for float64 ``(..., r, m)`` G."""
+        metric = self.settings.metric
+        return metric.pull_back(self.operator.block_vjp(metric(features), G))
+
+    def jacobian(self, features: Array) -> Array:
+        """``(..., r, m, e)``"""
+        xp, metric = self.operator.backend.xp, self.settings.metric
+        J = self.operator.block_jacobian(metric(features))
+        shape = (*J.shape[:-1], self.operator.outputs, self.operator.inputs)
+        return metric.pull_back(xp.reshape(J, shape))
+
+    def hessian(self, features: Array) -> Array:
+        """``(..., r, m, e, e)``"""
+        xp, metric, e = self.operator.backend.xp, self.settings.metric, self.operator.inputs
+        H = self.operator.block_hessian(metric(features))
+        H = xp.reshape(H, (*H.shape[:-1], self.operator.outputs, e, e))
+        return metric.pull_back(metric.pull_back(H).mT)
+
+    def variances(self, features: Array) -> tuple[Array, Array]:
+        """``(..., r, m)``, those of the function and of the noise in a row of weight 1."""
+        xp, calibration = self.operator.backend.xp, self.calibration
+        places = self.settings.metric(features)
+        variance = self.operator.block_variance(places)
+        function = calibration.amplitude * xp.exp(calibration.growth(xp, variance)) * variance
+        local = self.local_factor(places, variance)
+        return function * local, calibration.noise * local
+
+    def local_factor(self, places: Array, variance: Array) -> Array:
+        """``(..., r, 1)``, how much rougher than usual the data is around the metric's places."""
+        backend, xp = self.operator.backend, self.operator.backend.xp
+        roughness = self.calibration.roughness
+        if roughness is None or 0 in places.shape:
+            return xp.ones_like(variance)
+        centres, search = self._centres
+        flat = xp.reshape(backend.detach(places), (-1, places.shape[-1]))
+        flat = xp.where(xp.abs(flat) < 1e150, flat, 0.0)
+        near = search(flat, min(NEIGHBOURS, centres.shape[0]))
+        near = xp.reshape(near, (*places.shape[:-1], near.shape[-1]))
+        squared = xp.sum((gather(xp, centres, near) - places[..., None, :]) ** 2, axis=-1)
+        local = log_local(xp, gather(xp, roughness.misfits[:, 0], near), tapered(xp, squared))
+        return roughness(xp, local, variance)
+
+    @cached_property
+    def _centres(self) -> tuple[Array, Search]:
+        centres = self.operator.centres  # type: ignore[attr-defined]
+        centres = self.operator.backend.asarray(centres)
+        return centres, self.operator.backend.search(centres)

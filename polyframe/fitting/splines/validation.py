@@ -1,0 +1,234 @@
+"""Leaving sites out: for outliers, for the report, and for the calibration of `std`."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from polyframe.backend.arrays import HostArray
+from polyframe.fitting.splines import outliers
+from polyframe.fitting.splines.calibration import (
+    NEIGHBOURS,
+    Calibration,
+    Evidence,
+    calibrate,
+    log_local,
+    tapered,
+)
+from polyframe.fitting.splines.probes import FEW_INPUTS, Kriging, Prober, Probes
+from polyframe.fitting.splines.rows import Rows
+from polyframe.fitting.splines.settings import Settings
+from polyframe.fitting.splines.sites import Sites
+from polyframe.operators.splines.package import Package
+
+_EXACT = 1500
+"""Up to so many sites, the package's own leave-one-out errors are cheap."""
+_FEWEST = 24
+"""Fewer sites cannot show how errors vary."""
+_SINGLE_PROBES, _GAP_PROBES = 4000, 1000
+_BATCH = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """The ``(m,)`` noise and left-out error, and the rows' ``(N, m)`` standardised errors."""
+
+    noise: HostArray
+    loo_error: HostArray
+    residuals: HostArray
+
+
+class Validator:
+    """Some sites under their settings."""
+
+    def __init__(self, sites: Sites, settings: Settings, random: np.random.Generator) -> None:
+        self.sites = sites
+        self.settings = settings
+        self.places = settings.metric(sites.X)
+        self.diameter = float(np.linalg.norm(np.ptp(self.places, axis=0))) or 1.0
+        self._random = random
+
+    @cached_property
+    def prober(self) -> Prober:
+        """That of the places."""
+        return Prober(self.places, self._random)
+
+    @property
+    def kriging(self) -> Kriging:
+        """The random function of the settings."""
+        return Kriging(self.settings.radial, self.settings.smoothing, self.diameter)
+
+    @cached_property
+    def local_errors(self) -> tuple[HostArray, HostArray]:
+        """Each site's ``(k, m)`` error from its neighbours, and the function's variance."""
+        batches = np.array_split(np.arange(len(self.sites)), 1 + len(self.sites) // _BATCH)
+        found = [self._errors(self.prober.single(batch)) for batch in batches]
+        errors, variances = map(np.concatenate, zip(*found, strict=True))
+        return errors, variances
+
+    def without_outliers(self) -> "Validator":
+        """The same, less the isolated wild sites."""
+        if len(self.sites) < 3:
+            return self
+        errors, variances = self.local_errors
+        sizes = outliers.misfits(self.sites, errors, variances + self._noise)
+        everyone = np.arange(len(self.sites))
+        wild = outliers.isolated(self.sites, self.prober, self.kriging, everyone, sizes)
+        if not len(wild):
+            return self
+        rest = Validator(self.sites.without(wild), self.settings, self._random)
+        # Only the sites around those that are gone have other errors now.
+        errors, variances = (np.delete(array, wild, axis=0) for array in (errors, variances))
+        changed = np.unique(rest.prober.nearest(self.places[wild], 2 * NEIGHBOURS))
+        errors[changed], variances[changed] = rest._errors(rest.prober.single(changed))
+        rest.local_errors = errors, variances
+        return rest
+
+    def validate(
+        self, package: Package, rows: Rows, unbinned: Sites | None
+    ) -> tuple[Calibration, Findings]:
+        """Calibrate the package of these sites, which may be bins of some `unbinned` ones."""
+        sites = self.sites
+        errors, variances = self._left_out(package)
+        known = np.isfinite(variances)
+        if not known.any():
+            unknown = np.full(sites.Y.shape[1], np.nan)
+            residuals = np.full((len(rows), len(unknown)), np.nan)
+            return Calibration.plain(unknown, unknown), Findings(unknown, unknown, residuals)
+
+        totals = variances + self._noise
+        amplitude = np.mean(errors[known] ** 2 / totals[known, None], axis=0)
+        noise = self._noise_variance(package, errors, totals, unbinned)
+        calibration = Calibration.plain(amplitude, noise)
+        grouped = self._grouped()
+        if known.sum() >= _FEWEST and np.any(errors.std(axis=0) > 1e-11 * sites.Y.std(axis=0)):
+            calibration = self._calibrated(calibration, errors, variances, rows, grouped)
+        # The settings were tuned on these same errors, which flatters them when sites are few.
+        tuned = min(self.places.shape[1] + 2, len(sites) / 2)
+        optimism = (len(sites) + tuned) / (len(sites) - tuned)
+        calibration = replace(calibration, amplitude=calibration.amplitude * optimism)
+
+        if grouped is not None:
+            _, errors, variances = grouped
+        growth = np.exp(calibration.growth(np, variances[:, None]))
+        function = amplitude * growth * variances[:, None]
+        loo_error, residuals = self._by_row(package, rows, errors, function, noise, unbinned)
+        return calibration, Findings(np.sqrt(noise), loo_error, residuals)
+
+    @property
+    def _noise(self) -> HostArray:
+        """``(k,)``, at unit amplitude."""
+        return self.settings.smoothing / self.sites.weights
+
+    def _errors(self, probes: Probes) -> tuple[HostArray, HostArray]:
+        return self.kriging.errors(probes, self.places, self.sites.Y, self.sites.weights)
+
+    def _left_out(self, package: Package) -> tuple[HostArray, HostArray]:
+        """Leave-one-out errors, and the function's variances: infinite if there is no telling."""
+        if len(self.sites) > _EXACT and self.places.shape[1] <= FEW_INPUTS:
+            return self.local_errors
+        errors, totals = map(package.backend.to_numpy, package.left_out())
+        return errors, np.maximum(totals[:, 0] - self._noise, 1e-9 * self._noise + 1e-300)
+
+    def _grouped(self) -> tuple[Probes, HostArray, HostArray] | None:
+        """Each site's probe, error and variance without its group."""
+        groups = self.sites.groups
+        if groups is None or not np.ptp(groups):
+            return None
+        probes = self.prober.grouped(np.arange(len(groups)), groups)
+        return probes, *self._errors(probes)
+
+    def _noise_variance(
+        self, package: Package, errors: HostArray, totals: HostArray, unbinned: Sites | None
+    ) -> HostArray:
+        """From the residuals of the sites, and the scatter of the readings within them."""
+        sites = self.sites
+        # The residual is this share of the error, and so is the freedom that the noise keeps.
+        shares = self._noise / totals
+        squares = (sites.weights * shares**2) @ errors**2 + sites.scatter.sum(axis=0)
+        freedom = shares.sum() + sites.replicates.sum()
+        if unbinned is not None:
+            bins = np.empty(len(unbinned) + 1, np.int64)
+            bins[unbinned.of_row] = sites.of_row
+            within = self._within(package, unbinned.X, unbinned.Y, bins[:-1])
+            squares += unbinned.weights @ within**2
+            freedom += len(unbinned) - len(sites)
+        return squares / (freedom or 1) * np.mean(1 / sites.copies)
+
+    def _within(self, package: Package, X: HostArray, Y: HostArray, own: HostArray) -> HostArray:
+        """How far values lie from those of their `own` sites, beyond what the spline explains."""
+        change = package(self.settings.metric(X)) - package(self.places)[own]
+        return Y - self.sites.Y[own] - change
+
+    def _by_row(
+        self,
+        package: Package,
+        rows: Rows,
+        errors: HostArray,
+        function: HostArray,
+        noise: HostArray,
+        unbinned: Sites | None,
+    ) -> tuple[HostArray, HostArray]:
+        """The rows' mean left-out error, and each one's over its standard deviation."""
+        own, Y = self.sites.of_row, rows.Y[:, self.settings.outputs]
+        if unbinned is None:
+            errors = errors[own] + Y - self.sites.Y[own]
+        else:
+            errors = errors[own] + self._within(package, rows.features, Y, own)
+        function = function[own]
+        if (wild := own < 0).any():
+            places = self.settings.metric(rows.features[wild])
+            nearest = self.prober.nearest(places, 1)[:, 0]
+            errors[wild] = self._within(package, rows.features[wild], Y[wild], nearest)
+            errors[wild] += self.sites.Y[nearest] - package(self.places[nearest]) - self._mean
+            function[wild] = np.median(function, axis=0)
+        known = np.isfinite(function[:, 0])
+        counted = rows.weights * (known & ~wild)
+        residuals = errors / np.sqrt(function + noise / rows.weights[:, None] + 1e-300)
+        residuals[~known] = np.nan
+        return np.sqrt(counted @ errors**2 / counted.sum()), residuals
+
+    @property
+    def _mean(self) -> HostArray:
+        return np.average(self.sites.Y, axis=0, weights=self.sites.weights)
+
+    def _calibrated(
+        self,
+        plain: Calibration,
+        errors: HostArray,
+        variances: HostArray,
+        rows: Rows,
+        grouped: tuple[Probes, HostArray, HostArray] | None,
+    ) -> Calibration:
+        """Add the factors for gaps and for local roughness."""
+        prober, places, random = self.prober, self.places, self._random
+        varied = plain.amplitude[0] > 0
+        known = np.isfinite(variances)
+
+        def squares(errors: HostArray) -> HostArray:
+            return np.mean(errors[:, varied] ** 2 / plain.amplitude[0, varied], axis=1)
+
+        misfits = np.sqrt(squares(errors) / (variances + self._noise))
+        misfits = np.where(known, misfits / misfits[known].mean(), 1)
+
+        def evidence(probes: Probes, errors: HostArray, variances: HostArray) -> Evidence:
+            offsets = probes.offsets(places)
+            squared = np.where(probes.hidden, 0, np.einsum("rcn,rcn->rc", offsets, offsets))
+            shares = tapered(np, squared) * ~probes.hidden
+            local = log_local(np, misfits[probes.neighbours], shares)[:, 0]
+            return Evidence(squares(errors), variances, self._noise[probes.sites], local)
+
+        some = random.permutation(np.flatnonzero(known))[:_SINGLE_PROBES]
+        single = evidence(prober.single(some, NEIGHBOURS + 1), errors[some], variances[some])
+
+        count = min(len(places), _GAP_PROBES, 4_000_000 // (48 * places.shape[1]) + 1)
+        queries = self.settings.metric(rows.even_places(self.sites.X, random)[:count])
+        found = []
+        for gaps in (prober.even_gaps(queries), prober.round_gaps(count, self.diameter / 5)):
+            probes = prober.in_gaps(gaps, np.linalg.norm(gaps.away, axis=1), places)
+            if len(probes):
+                found.append(evidence(probes, *self._errors(probes)))
+        if grouped is not None:
+            some = random.permutation(len(places))[: 2 * _GAP_PROBES]
+            found.append(evidence(*(array[some] for array in grouped)))
+        return calibrate(plain, misfits, single, found)
