@@ -38,7 +38,6 @@ class Preconditioners:
         first = 0 if n <= MAX_INPUTS else 1 + (k > 20_000)
         self._waiting = list(_BLOCKS[first:])
         self._factor: Sparse | None = None
-        self.exactness = 3e-3
         if n <= MAX_INPUTS and equations.places is None:
             self._use(Contrasts(field, sites, bins, _NEIGHBOURS[n]))
         elif not self.strengthen():
@@ -67,7 +66,6 @@ class Preconditioners:
             return False
         self._factor = None
         self._use(self._blocks(*self._waiting.pop(0)))
-        self.exactness = 1e-4
         return True
 
     @property
@@ -94,3 +92,5 @@ class Preconditioners:
             others = np.zeros((constant.shape[0], len(kept) - 1))
             others[kept] = np.linalg.svd(backend.to_numpy(constant)[kept])[0][:, 1:]
             self._trend = xp.linalg.qr(factor.times(split.U @ backend.asarray(others)))[0]
+        signs = np.random.default_rng(0).integers(0, 2, (self._equations.rows, 1)) * 2.0 - 1
+        self.trace = xp.sum(factor.times(backend.asarray(signs)) ** 2)  # Hutchinson's estimate

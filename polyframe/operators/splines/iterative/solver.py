@@ -19,6 +19,7 @@ from polyframe.progress import gauge
 
 _AIM = 1e-6
 """Iterations stop when no row misses by more than this share of `Equations.scale`."""
+THETA = 1.0
 _REFINEMENTS = 4
 _COLUMNS = 2**25
 """Columns are solved together for as long as they have fewer entries."""
@@ -171,11 +172,10 @@ class Iterative:
         error = backend.largest(xp.abs(residual) / scale)
         least = xp.min(scale, axis=0)
 
-        def product(direction: Array) -> Array:
-            """Its error stays in the solution, and must also be small beside the residual."""
-            return self._product(
-                direction, least * min(_AIM / 2, preconditioners.exactness * error)
-            )
+        def product(direction: Array, energy: Array) -> Array:
+            """Its error stays in the solution, and also enters the next residual as noise."""
+            unnoticed = THETA * xp.sqrt(energy / preconditioners.trace)
+            return self._product(direction, xp.minimum(_AIM / 2 * least, unnoticed))
 
         with gauge("solving", self._progress) as show:
             while error > _AIM:
