@@ -6,7 +6,7 @@ from functools import cache
 
 from polyframe import Backend, InputError, PolyframeError
 from polyframe.backend.choice import load
-from polyframe_conformance import autograd, fits, operations, operators
+from polyframe_conformance import autograd, fits, multipole, operations, operators
 from polyframe_conformance.probe import Check, Probe
 
 
@@ -32,7 +32,13 @@ class Outcome:
 @cache
 def cases() -> list[tuple[Check, str]]:
     """Every check, with each of its dtypes."""
-    found = (*operations.checks(), *operators.checks(), *autograd.checks(), *fits.checks())
+    found = (
+        *operations.checks(),
+        *multipole.checks(),
+        *operators.checks(),
+        *autograd.checks(),
+        *fits.checks(),
+    )
     return [(check, dtype) for check in found for dtype in check.dtypes]
 
 

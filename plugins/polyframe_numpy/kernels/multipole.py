@@ -23,9 +23,12 @@ from polyframe_numpy.jit.values import Memory, Value
 
 _DOUBLE = np.dtype(np.float64)
 _LANES = VECTOR_BYTES // 8
-_GATHERED = 512 // _LANES + 1
+_NARROW = 8
+"""The lanes in which near centres are gathered. Few are then wasted on a short list."""
+_GATHERED = 512 // _NARROW + 1
 """Vectors of near centres that are gathered at a time, and one to spare."""
-_TILE = 2 * _GATHERED
+_TILE = 1024 // _LANES + 1
+"""Whole vectors of phi that are taken at a time."""
 _TOGETHER = 8 if VECTOR_BYTES == 256 else 3
 """Expansions that go through a panel together, with all their sums in registers."""
 ROWS = 128
@@ -51,7 +54,8 @@ def _total(vector: Value) -> Value:
 
 def near_scratch(n: int, m: int) -> int:
     """The bytes of working memory of `near`."""
-    return VECTOR_BYTES * (_GATHERED * (n + 2 * m + 1) + _TILE + spare_vectors(_TILE) + 1)
+    gathered = 8 * _NARROW * _GATHERED * (n + 2 * m + 1)
+    return gathered + VECTOR_BYTES * (_TILE + spare_vectors(_TILE) + 1)
 
 
 @cache
@@ -69,17 +73,23 @@ def near(form: Form, n: int, power: int, cusp: bool, outputs: int | None, mutual
         numbers, centres, weights, X = (trace.scalars(plan[i]) for i in range(2, 6))
         spans, lists = trace.indices(plan[6]), trace.indices(plan[7])
         result = trace.scalars(plan[8])
-        phi = Phi(trace, form, numbers, nan if cusp else None)
-        tile = trace.aligned(scratch)
-        spare = tile + _TILE
-        others = _Gathered(trace, spare + spare_vectors(_TILE), centres, n, weights, m)
+        phi = Phi(trace, form, numbers)
+        # The long chains of phi's own operations run on whole vectors.
+        wide = Trace(trace.builder, _DOUBLE, _LANES)
+        wide_phi, wide_tile = Phi(wide, form, numbers, nan if cusp else None), wide.aligned(scratch)
+        tile, spare = trace.as_vectors(wide_tile), wide_tile + _TILE
+        memory = trace.as_vectors(spare + spare_vectors(_TILE))
+        others = _Gathered(trace, memory, centres, n, weights, m)
+        per_wide = _LANES // _NARROW
+        for v in trace.range(_TILE):
+            wide_tile[v] = wide.zero.like(1.0)  # subnormal leftovers would be slow
         for box in _between(trace, start, stop):
             twins = None
             if mutual:
                 twins = _Twins(trace.indices(plan[9]) + box * per_box, start, box, stop)
             first, rows = spans[2 * box], spans[2 * box + 1] - spans[2 * box]
             for vectors in others.fill(lists + box * per_box * 2, per_box, twins):
-                group = vectors.like(_TILE) // vectors
+                group = vectors.like(_TILE * per_wide) // vectors
                 for done in trace.range(rows, group):
                     count = (rows - done).at_most(group)
                     points = X + (first + done) * n
@@ -88,7 +98,7 @@ def near(form: Form, n: int, power: int, cusp: bool, outputs: int | None, mutual
                         for v in trace.range(vectors):
                             offsets = (x[j] - others.places(j)[v] for j in range(n))
                             tile[row * vectors + v] = sum((o * o for o in offsets), phi.start)
-                    phi.apply(tile, spare, count * vectors)
+                    wide_phi.apply(wide_tile, spare, (count * vectors + per_wide - 1) // per_wide)
                     for row in trace.range(count):
                         x = [trace.at(points, row * n + j) for j in range(n)]
                         own, own_phi = first + done + row, tile + row * vectors
@@ -98,7 +108,7 @@ def near(form: Form, n: int, power: int, cusp: bool, outputs: int | None, mutual
                 if mutual:
                     others.give_back(vectors, phi.factor, result)
 
-    return _compile(body, _LANES)
+    return _compile(body, _NARROW)
 
 
 class _Twins(NamedTuple):

@@ -35,7 +35,7 @@ class Work:
         terms = term_count(n, round(1.7 * digits) + 1)
         pair = self.backend.multipole_steps().pair_cost(self.radial) + m - 1
         pair *= 0.65 if mutual else 1
-        matrices = 3e7 + entries * {1: 0, 2: 3e4, 3: 2e5}[n]
+        matrices = 3e7 + {1: 0, 2: 4e5 * digits**2, 3: 2e4 * digits**6}[n]
         return Costs(
             interaction=m * entries / pair,
             box=m * (2 * terms**2 + 3000) / pair,

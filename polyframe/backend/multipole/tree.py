@@ -234,8 +234,9 @@ class Tree:
         for own_depth, level in enumerate(self.levels):
             spans = _spans(keys, level.target_keys, self.n * (depth - own_depth))
             held = np.flatnonzero(spans[:, 1] > spans[:, 0])
-            leaves.append((held, Boxes(level.target_middles[held], level.width, spans[held])))
-            near.append(level.near[held])
+            middles = level.target_middles.take(held, axis=0)
+            leaves.append((held, Boxes(middles, level.width, spans.take(held, axis=0))))
+            near.append(level.near.take(held, axis=0))
         spans = np.concatenate([boxes.spans for _, boxes in leaves])
         twins = None
         if X is None:
@@ -352,15 +353,15 @@ def inverse(order: HostArray) -> HostArray:
 
 
 def _sort(keys: HostArray) -> tuple[HostArray, HostArray]:
-    """The order that sorts the keys, and the sorted keys, which may overwrite them."""
-    bits = len(keys).bit_length()
-    if int(keys.max(initial=0)).bit_length() + bits > 63:
+    """The order that sorts the keys, and the sorted keys."""
+    bits = int(keys.max(initial=0)).bit_length()
+    if bits > 32:
         order = np.argsort(keys)
-        return order, keys[order]
-    keys <<= bits  # with each row's number in the spare bits, a plain sort serves, and is quicker
-    keys |= np.arange(len(keys))
-    keys.sort()
-    return keys & (2**bits - 1), keys >> bits
+    else:  # NumPy sorts 16-bit integers by radix, several times sooner
+        order = np.argsort(keys.astype(np.uint16), kind="stable")
+        if bits > 16:
+            order = order[np.argsort((keys >> 16).astype(np.uint16)[order], kind="stable")]
+    return order, keys[order]
 
 
 def _spans(sorted_keys: HostArray, box_keys: HostArray, finer_bits: int) -> HostArray:
