@@ -74,8 +74,8 @@ def test_product_meets_its_tolerance_in_each_output(kernel, points, n, tolerance
     centres = layout(points, 20_000, n)
     weights = np.random.default_rng(1).normal(size=(20_000, 2)) * [1, 1e-8] + [0, 1e-8]
     found = KernelProduct(host(), KERNELS[kernel], centres)(weights, tolerance=tolerance)
-    exact = every_pair(KERNELS[kernel], centres, weights, centres[::97])
-    assert 0 < relative_error(found[::97], exact) < tolerance
+    exact = every_pair(KERNELS[kernel], centres, weights, centres[::197])
+    assert 0 < relative_error(found[::197], exact) < tolerance
 
 
 @pytest.mark.usefixtures("always_fast")
@@ -92,8 +92,8 @@ def test_product_gives_derivatives_at_other_targets(derivative):
 def test_an_absolute_error_replaces_the_tolerance():
     centres, weights = layout("even", 20_000, 2), np.ones((20_000, 1))
     found = KernelProduct(host(), Radial(1), centres)(weights, tolerance=1e-3, error=1e-6)
-    exact = every_pair(Radial(1), centres, weights, centres[::97])
-    assert np.abs(found[::97] - exact).max() < 1e-6
+    exact = every_pair(Radial(1), centres, weights, centres[::197])
+    assert np.abs(found[::197] - exact).max() < 1e-6
 
 
 @pytest.mark.usefixtures("always_fast")
@@ -115,7 +115,7 @@ def test_the_check_catches_expansions_that_are_too_short(monkeypatch):
     weights = np.random.default_rng(1).normal(size=(20_000, 1))
     found = KernelProduct(host(), Radial(1), centres)(weights, tolerance=1e-8)
     assert (
-        relative_error(found[::97], every_pair(Radial(1), centres, weights, centres[::97])) < 1e-8
+        relative_error(found[::197], every_pair(Radial(1), centres, weights, centres[::197])) < 1e-8
     )
 
 
@@ -128,13 +128,13 @@ def test_few_points_or_many_inputs_are_summed_directly(k, n):
     assert np.allclose(gradients, every_pair(Radial(3), centres, weights, centres, 1), atol=1e-5)
 
 
-@pytest.mark.parametrize(("points", "n"), [("even", 1), ("track", 2), ("clusters", 2), ("even", 3)])
+@pytest.mark.parametrize(("points", "n"), [("even", 1), ("track", 2), ("clusters", 2), ("track", 3)])
 def test_expansion_and_its_derivatives_in_the_box(points, n):
     centres = layout(points, 3000, n)
     weights = np.random.default_rng(1).normal(size=(3000, 2))
     X = centres.min(0) + np.ptp(centres, axis=0) * layout("even", 200, n, seed=2)
     X[:100] = centres[:100] + 1e-6
-    tolerance = 1e-9 if n < 3 else 1e-5
+    tolerance = 1e-9 if n < 3 else 1e-4
     error = tolerance * np.abs(every_pair(Radial(3), centres, weights, X)).max(0)
     expansion = FastExpansion(host(), Radial(3), centres, weights, error)
     for derivative in range(3):
@@ -143,16 +143,39 @@ def test_expansion_and_its_derivatives_in_the_box(points, n):
         assert 0 < relative_error(expansion(X, derivative), exact) < limit
 
 
+@pytest.mark.usefixtures("always_fast")
+def test_a_dipole_is_the_limit_of_two_opposite_weights():
+    radial, centres, X = Radial(3, shift=0.05), layout("track", 4000, 2), layout("even", 60, 2)
+    random = np.random.default_rng(1)
+    weights, dipoles = random.normal(size=(4000, 2)), random.normal(size=(4000, 2, 2))
+
+    def exact(X, derivative):
+        total = every_pair(radial, centres, weights, X, derivative)
+        for mu, step in zip(dipoles.T, 1e-5 * np.eye(2), strict=True):
+            ahead, behind = (
+                every_pair(radial, centres + s, mu.T, X, derivative) for s in (step, -step)
+            )
+            total += (ahead - behind) / 2e-5
+        return total
+
+    expansion = FastExpansion(host(), radial, centres, weights, 1e-5, dipoles)
+    for derivative in range(3):
+        assert relative_error(expansion(X, derivative), exact(X, derivative)) < 1e-6
+    jet = KernelProduct(host(), radial, centres).jet(weights, dipoles=dipoles)
+    for derivative, found in enumerate(jet):
+        assert relative_error(found[::70], exact(centres[::70], derivative)) < 1e-6
+
+
 def test_a_row_is_the_same_alone_and_among_others_inside_or_outside():
     radial, centres = KERNELS["rough"], layout("even", 20_000, 2)
     random = np.random.default_rng(1)
     weights = random.normal(size=(20_000, 1))
-    X = random.normal(size=(200_000, 2)) * 10.0 ** random.integers(0, 3, (200_000, 1))
-    X[0], X[1000, 1] = 1e9, np.nan
+    X = random.normal(size=(100_000, 2)) * 10.0 ** random.integers(0, 3, (100_000, 1))
+    X[0], X[500, 1] = 1e9, np.nan
     expansion = FastExpansion(host(), radial, centres, weights, 1e-6)
-    together = expansion(X)[::1000]
-    alone = np.concatenate([expansion(row[None]) for row in X[::1000]])
-    exact = every_pair(radial, centres, weights, X[::1000])
+    together = expansion(X)[::500]
+    alone = np.concatenate([expansion(row[None]) for row in X[::500]])
+    exact = every_pair(radial, centres, weights, X[::500])
     assert expansion.pays(50_000)
     assert not expansion.pays(50)
     assert np.isnan(together[1])

@@ -18,9 +18,10 @@ def checks() -> Iterator[Check]:
     for n, derivative in [(1, 2), (2, 0), (2, 1), (3, 0)]:
         name = f"{n} inputs, derivative {derivative}"
         yield Check("multipole sums", name, partial(_sums, n, derivative), ("float64",))
+    yield Check("multipole sums", "dipoles", partial(_sums, 2, 0, dipoles=True), ("float64",))
 
 
-def _sums(n: int, derivative: int, probe: Probe) -> None:
+def _sums(n: int, derivative: int, probe: Probe, dipoles: bool = False) -> None:
     """Leaves of several sizes, and two outputs, beside the formula."""
     random = np.random.default_rng(n)
     centres, weights = random.random((600, n)) ** 2, random.normal(size=(600, 2))
@@ -30,6 +31,10 @@ def _sums(n: int, derivative: int, probe: Probe) -> None:
     m = np.sum(offsets**2, axis=-1, keepdims=True) + shift**2
     formulas = [m**1.5, 3 * m**0.5 * offsets, 3 * (m + offsets**2) / m**0.5]
     expected = np.einsum("rkp,km->rmp", formulas[derivative], weights)
+    if dipoles:
+        mu = random.normal(size=(600, 2, n))
+        expected -= np.einsum("rkn,kmn->rm", formulas[1], mu)[..., None]
+        weights = np.concatenate([weights[..., None], mu], axis=-1)
 
     tree = Tree(centres, centres, Cube.around(centres), _SMALL_LEAVES)
     passes = Passes(probe.backend, Radial(3, shift=shift), probe.put(centres), tree)

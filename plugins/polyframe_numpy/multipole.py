@@ -25,18 +25,24 @@ class FusedSteps(Steps):
 
     def moments(self, centres: HostArray, weights: HostArray, boxes: Boxes, size: int) -> HostArray:
         (k, n), m = centres.shape, weights.shape[1]
-        check_layout("weights", weights, _DOUBLE, k, m)
+        dipoles = weights.ndim == 3
+        check_layout("weights", weights.reshape(k, -1), _DOUBLE, k, m * (1 + n * dipoles))
         result = np.zeros((len(boxes.spans), m, padded(term_count(n, size))))
-        _on_terms(kernels.moments(n), centres, boxes, size, m, weights, result)
+        _on_terms(kernels.moments(n, dipoles), centres, boxes, size, m, weights, result)
         return result
 
     def translate(
-        self, expansions: HostArray, table: HostArray, translation: Translation
+        self,
+        expansions: HostArray,
+        table: HostArray,
+        translation: Translation,
+        total: HostArray | None = None,
     ) -> HostArray:
         (count, columns), m = table.shape, expansions.shape[1]
         before, after = translation.row_signs.shape[1], translation.column_signs.shape[1]
         check_layout("expansions", expansions, _DOUBLE, m, before)
-        result = np.zeros((count, m, after))
+        result = np.zeros((count, m, after)) if total is None else np.ascontiguousarray(total)
+        check_layout("total", result, _DOUBLE, m, after)
         rows = count * m
         step = min(kernels.ROWS, max(-(-rows // 4), 16))
         sizes = [step, rows, m, columns, before, after, translation.starts.shape[1]]
@@ -84,23 +90,26 @@ class FusedSteps(Steps):
         X: HostArray,
         neighbours: Neighbours,
     ) -> HostArray:
-        (r, n), (k, m) = X.shape, weights.shape
+        (r, n), (k, m) = X.shape, weights.shape[:2]
         if radial.cutoff is not None or n > MAX_INPUTS:
             return super().near(radial, power, centres, weights, X, neighbours)
         check_layout("centres", centres, _DOUBLE, k, n)
-        check_layout("weights", weights, _DOUBLE, k, m)
+        dipoles = weights.ndim == 3
+        columns = m * n if dipoles else m
+        check_layout("weights", weights.reshape(len(weights), -1), _DOUBLE, k, columns)
         check_layout("X", X, _DOUBLE, r, n)
         cusp = power == 2 and radial.order <= 2
         spans, near = neighbours.spans, neighbours.near
-        twins = None if power else neighbours.twins
-        kernel = kernels.near(radial.form, n, power, cusp, 1 if m == 1 else None, twins is not None)
+        twins = None if power or dipoles else neighbours.twins
+        outputs = 1 if m == 1 else None
+        kernel = kernels.near(radial.form, n, power, cusp, outputs, dipoles, twins is not None)
         result = np.zeros((r, m, n**power))
         numbers = phi_numbers(radial, _DOUBLE)
         plan = [m, near.shape[1], numbers, centres, weights, X, spans, near, result]
         plan += [] if twins is None else [twins]
         some = near[:: 1 + len(near) // 64]
-        nanoseconds = r * (0.3 + 0.05 * m) * np.diff(some).sum() / len(some)
-        _run(kernel, len(spans), nanoseconds, kernels.near_scratch(n, m), plan)
+        nanoseconds = r * (0.3 + 0.05 * columns) * np.diff(some).sum() / len(some)
+        _run(kernel, len(spans), nanoseconds, kernels.near_scratch(n, columns), plan)
         return result
 
 

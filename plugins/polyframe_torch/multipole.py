@@ -31,8 +31,16 @@ class BorrowedSteps(Steps):
         found = self._tuned.moments(self._host(centres), self._host(weights), boxes, size)
         return torch.from_numpy(found)
 
-    def translate(self, expansions: Array, table: HostArray, translation: Translation) -> Array:
-        return torch.from_numpy(self._tuned.translate(self._host(expansions), table, translation))
+    def translate(
+        self,
+        expansions: Array,
+        table: HostArray,
+        translation: Translation,
+        total: Array | None = None,
+    ) -> Array:
+        total = None if total is None else self._host(total)
+        found = self._tuned.translate(self._host(expansions), table, translation, total)
+        return torch.from_numpy(found)
 
     def evaluate(
         self,

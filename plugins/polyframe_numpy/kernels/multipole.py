@@ -59,7 +59,9 @@ def near_scratch(n: int, m: int) -> int:
 
 
 @cache
-def near(form: Form, n: int, power: int, cusp: bool, outputs: int | None, mutual: bool) -> Kernel:
+def near(
+    form: Form, n: int, power: int, cusp: bool, outputs: int | None, dipoles: bool, mutual: bool
+) -> Kernel:
     """`Steps.near`, for a range of boxes. Lanes hold centres, so boxes may have few targets.
 
     If `mutual`, twins within the range share their phi, and so no two threads write to one row.
@@ -79,7 +81,7 @@ def near(form: Form, n: int, power: int, cusp: bool, outputs: int | None, mutual
         wide_phi, wide_tile = Phi(wide, form, numbers, nan if cusp else None), wide.aligned(scratch)
         tile, spare = trace.as_vectors(wide_tile), wide_tile + _TILE
         memory = trace.as_vectors(spare + spare_vectors(_TILE))
-        others = _Gathered(trace, memory, centres, n, weights, m)
+        others = _Gathered(trace, memory, centres, n, weights, m, dipoles)
         per_wide = _LANES // _NARROW
         for v in trace.range(_TILE):
             wide_tile[v] = wide.zero.like(1.0)  # subnormal leftovers would be slow
@@ -130,9 +132,17 @@ class _Gathered:
     """Near centres and their weights, copied into columns of vectors, and their own sums."""
 
     def __init__(
-        self, trace: Trace, memory: Memory, centres: Memory, n: int, weights: Memory, m: Size
+        self,
+        trace: Trace,
+        memory: Memory,
+        centres: Memory,
+        n: int,
+        weights: Memory,
+        m: Size,
+        dipoles: bool,
     ) -> None:
         self._trace, self._n, self._m = trace, n, m
+        self._dipoles, self._columns = dipoles, m * n if dipoles else m
         self._centres, self._weights = centres, weights
         self._rows = trace.as_indices(memory)
         self._memory = memory + _GATHERED
@@ -144,7 +154,7 @@ class _Gathered:
         return self._memory + (self._n + output) * _GATHERED
 
     def sums(self, output: Size) -> Memory:
-        return self.weights(self._m + output)
+        return self.weights(self._columns + output)
 
     def fill(self, spans: Memory, count: Value, twins: _Twins | None) -> Iterator[Value]:
         """Copy the centres in some spans, as many at a time as fit. Yields how many vectors."""
@@ -197,10 +207,10 @@ class _Gathered:
             own = own_weights and trace.at(own_weights, t)
             for v in trace.range(vectors):
                 value = phi[v]
-                weighted = value * self.weights(t)[v]
+                offsets = [x[j] - self.places(j)[v] for j in range(n)]
+                weighted = value * self._weight(t, v, offsets)
                 for slot, axes in enumerate(products):
-                    offsets = (x[j] - self.places(j)[v] for j in axes)
-                    totals[slot] = totals[slot] + prod(offsets, start=weighted)
+                    totals[slot] = totals[slot] + prod((offsets[j] for j in axes), start=weighted)
                 if own:
                     self.sums(t)[v] = self.sums(t)[v] + value * own
             for slot, axes in enumerate(products):
@@ -221,12 +231,18 @@ class _Gathered:
                     entry = result + self._rows[slot] * self._m + t
                     entry[0] = entry[0] + trace.as_scalars(self.sums(t))[slot]
 
+    def _weight(self, output: Size, v: Value, offsets: list[Value]) -> Value:
+        if not self._dipoles:
+            return self.weights(output)[v]
+        terms = [self.weights(output * self._n + j)[v] * own for j, own in enumerate(offsets)]
+        return sum(terms[1:], terms[0])
+
     def _copy(self, slot: Value, row: Value) -> None:
         scalars = self._trace.as_scalars
         for j in range(self._n):
             scalars(self.places(j))[slot] = self._centres[row * self._n + j]
-        for t in each(self._trace, self._m):
-            scalars(self.weights(t))[slot] = self._weights[row * self._m + t]
+        for t in each(self._trace, self._columns):
+            scalars(self.weights(t))[slot] = self._weights[row * self._columns + t]
 
     def _pad(self) -> None:
         """Spare lanes repeat the first centre, with no weight."""
@@ -235,7 +251,7 @@ class _Gathered:
             for j in range(self._n):
                 column = scalars(self.places(j))
                 trace.as_vectors(column + self.filled)[0] = trace.at(column, 0)
-            for t in each(trace, self._m):
+            for t in each(trace, self._columns):
                 trace.as_vectors(scalars(self.weights(t)) + self.filled)[0] = trace.zero
 
 
@@ -250,7 +266,7 @@ def translate() -> Kernel:
 
     The plan: rows in an item, rows, m, the table's columns, the lengths of an expansion before and
     after, a matrix's panels; then expansions, table, the columns in the order of their
-    matrices, a `Translation`'s entries, starts, which, signs and reach, and a result of zeros.
+    matrices, a `Translation`'s entries, starts, which, signs and reach, and the total.
     """
 
     def body(trace: Trace, start: Value, stop: Value, scratch: Value, plan: Memory) -> None:
@@ -388,24 +404,28 @@ class _Terms:
 
 
 @cache
-def moments(n: int) -> Kernel:
+def moments(n: int, dipoles: bool) -> Kernel:
     """`Steps.moments`, for a range of boxes. `_Terms`' plan goes on: weights, a result of zeros."""
 
     def body(trace: Trace, start: Value, stop: Value, scratch: Value, plan: Memory) -> None:
-        terms = _Terms(trace, scratch, plan, n, 0)
+        terms = _Terms(trace, scratch, plan, n, int(dipoles))
         weights, result, m = trace.scalars(plan[8]), trace.scalars(plan[9]), terms.m
-        last = terms.table(n - 1)
+        every = partials(n, 0) + partials(n, 1) * dipoles
         for box in _between(trace, start, stop):
             for first, count in terms.vectors(box):
                 for t in trace.range(m):
-                    terms.spare[0] = trace.zero
-                    for lane in trace.range(count):
-                        trace.as_scalars(terms.spare)[lane] = weights[(first + lane) * m + t]
                     out = result + (box * m + t) * terms.length
-                    for factor, numbers, length in terms.lines((0,) * n, terms.spare[0]):
-                        for degree in trace.range(length):
-                            entry = out + numbers[degree]
-                            entry[0] = entry[0] + _total(factor * last[degree])
+                    for slot, orders in enumerate(every):
+                        terms.spare[0] = trace.zero
+                        for lane in trace.range(count):
+                            weight = weights[((first + lane) * m + t) * len(every) + slot]
+                            trace.as_scalars(terms.spare)[lane] = weight
+                        own = terms.spare[0] * terms.scale if slot else terms.spare[0]
+                        last = terms.table(n - 1, orders[-1])
+                        for factor, numbers, length in terms.lines(orders, own):
+                            for degree in trace.range(length):
+                                entry = out + numbers[degree]
+                                entry[0] = entry[0] + _total(factor * last[degree])
 
     return _compile(body, _LANES)
 

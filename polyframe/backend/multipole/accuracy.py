@@ -37,8 +37,9 @@ class Sample:
         None if there is no such field. The strictness that one needed is kept for the next.
         """
         passes, to_numpy = self._passes, self._passes.backend.to_numpy
-        host_weights = to_numpy(weights)
-        norms = np.sqrt(np.einsum("km,km->m", host_weights, host_weights))
+        norms = np.sqrt(to_numpy(passes.backend.xp.sum(weights**2, axis=0)))
+        if weights.ndim == 3:
+            norms = norms[:, 0] + norms[:, 1:].sum(axis=1) * 8 / passes.tree.cube.side
         if not np.isfinite(norms).all():
             return None
         limits = {d: np.maximum(allowed[d], self._rounding(norms, exact[d], d)) for d in exact}

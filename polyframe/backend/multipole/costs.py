@@ -18,7 +18,10 @@ _CPU_CHUNK = 2**18
 
 @dataclass(frozen=True)
 class Work:
-    """Sums of m columns of weights in n inputs, to a relative tolerance, made so many times."""
+    """Sums of m columns of weights in n inputs, to a relative tolerance, made so many times.
+
+    Derivatives and dipoles take several `sweeps` over the near pairs.
+    """
 
     backend: Summing
     radial: Radial
@@ -26,6 +29,7 @@ class Work:
     m: int
     tolerance: float
     uses: int
+    sweeps: int = 1
 
     def costs(self, mutual: bool = False) -> Costs:
         """Those of a tree. Near pairs are `mutual` if the targets are the centres."""
@@ -34,7 +38,7 @@ class Work:
         entries = {1: 20 * digits, 2: 12 * digits**2, 3: 2.5 * digits**4}[n] + 100
         terms = term_count(n, round(1.7 * digits) + 1)
         pair = self.backend.multipole_steps().pair_cost(self.radial) + m - 1
-        pair *= 0.65 if mutual else 1
+        pair *= 0.65 if mutual and self.sweeps == 1 else self.sweeps
         matrices = 3e7 + {1: 0, 2: 4e5 * digits**2, 3: 2e4 * digits**6}[n]
         return Costs(
             interaction=m * entries / pair,

@@ -7,10 +7,10 @@ import numpy as np
 from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.multipole.accuracy import Sample, largest
 from polyframe.backend.multipole.costs import Work
-from polyframe.backend.multipole.pairs import direct_sum, shaped
+from polyframe.backend.multipole.pairs import direct_sum, shaped, with_dipoles
 from polyframe.backend.multipole.passes import Field, Passes
 from polyframe.backend.multipole.steps import Summing
-from polyframe.backend.multipole.tree import Anywhere, Cube, Tree, inverse
+from polyframe.backend.multipole.tree import Anywhere, Cube, Tree, cheapest_tree, inverse
 from polyframe.backend.radial import Radial
 
 _SAMPLE = 128
@@ -36,6 +36,8 @@ class FastExpansion:
     error
         The ``(m,)`` errors allowed in the values. Derivatives get the same relative accuracy.
         Errors within the direct sum's own rounding are always allowed.
+    dipoles
+        ``(k, m, n)``; each adds ``mu . grad_c phi(x, c)``.
 
     Examples
     --------
@@ -54,15 +56,17 @@ class FastExpansion:
         centres: Array,
         weights: Array,
         error: HostArray | float,
+        dipoles: Array | None = None,
     ) -> None:
         xp = backend.xp
         self._backend, self._radial = backend, radial
         self._centres = xp.astype(centres, xp.float64, copy=False)
-        self._weights = xp.astype(weights, xp.float64, copy=False)
+        self._weights = with_dipoles(backend, weights, dipoles)
         self._error = np.broadcast_to(np.ravel(error), weights.shape[1:])
         self._cube = Cube.around(backend.to_numpy(self._centres))
         n, m = centres.shape[1], weights.shape[1]
-        self._work = Work(backend, radial, n, m, self._relative_error(), uses=1)
+        sweeps = 1 if dipoles is None else 2
+        self._work = Work(backend, radial, n, m, self._relative_error(), uses=1, sweeps=sweeps)
         self._building = Lock()
         self._shells: dict[int, _Shell] = {}
 
@@ -126,7 +130,9 @@ class FastExpansion:
         backend, k = self._backend, self._centres.shape[0]
         cubes = [self._cube, *(self._cube.grown(_GROWTH**i) for i in range(1, number + 1))]
         targets = Anywhere(max(_ROWS, k), cubes[-2] if number else None)
-        tree = Tree(backend.to_numpy(self._centres), targets, cubes[-1], self._work.costs())
+        tree = cheapest_tree(
+            backend.to_numpy(self._centres), targets, cubes[-1], self._work.costs()
+        )
         passes = Passes(backend, self._radial, self._centres, tree)
         return _Shell(passes, passes.sort(self._weights), self._error)
 

@@ -1,7 +1,7 @@
 """The fast multipole method on one tree: moments go up it, and polynomials come down."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
@@ -9,21 +9,23 @@ import numpy as np
 
 from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.multipole import translations
+from polyframe.backend.multipole.chebyshev import term_count
 from polyframe.backend.multipole.far import LARGEST_SIZE, FarField, FarKernel, size_for
 from polyframe.backend.multipole.pairs import near_sum
 from polyframe.backend.multipole.steps import Summing
 from polyframe.backend.multipole.tree import Placement, Tree
 from polyframe.backend.radial import Radial
 
-_SPREAD = {1: 12.0, 2: 40.0, 3: 160.0}
-"""The largest error of a sum, over that of phi times the norm of the weights in a box."""
+_SPREAD = {1: 30.0, 2: 150.0, 3: 700.0}
+"""The largest error of a sum, over that of phi times the size of a box's moments."""
+_FEW_TERMS = {1: 8, 2: 5, 3: 5}
 _STEEPNESS = 16
 """How many times an error grows in a derivative, on a box of unit width."""
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """What the centres make of some sorted ``(k, m)`` weights on the targets of a tree.
+    """What the centres make of some sorted weights on the targets of a tree.
 
     Attributes
     ----------
@@ -44,6 +46,8 @@ class Passes:
         self.centres = self.sort(centres)
         self._steps = backend.multipole_steps()
         self._kernels: dict[int, FarKernel] = {}
+        self._depths = [depth for depth, level in enumerate(tree.levels) if level.interacts]
+        self._first = min(self._depths, default=len(tree.levels))
 
     def sort(self, rows: Array) -> Array:
         """Put rows that belong to the centres in the tree's order."""
@@ -52,7 +56,11 @@ class Passes:
     def field(self, weights: Array, allowed: Mapping[int, HostArray]) -> Field:
         """Run both passes, so that each derivative in `allowed` has about those ``(m,)`` errors."""
         sizes, far_fields = self._plan(self._phi_errors(weights, allowed))
-        compressed = self._upward(weights, sizes, far_fields)
+        compressed = {}
+        for depth, moments in self._upward(weights, sizes):
+            if depth in far_fields:
+                each = np.arange(moments.shape[0])[:, None]
+                compressed[depth] = self._steps.translate(moments, each, far_fields[depth].compress)
         return Field(weights, sizes, self._downward(compressed, sizes, far_fields))
 
     def sums(self, field: Field, X: Array, placement: Placement, derivative: int) -> Array:
@@ -68,12 +76,9 @@ class Passes:
                 total = self._steps.evaluate(own, size, numbers, boxes, X, derivative, total)
         return total
 
-    def _upward(
-        self, weights: Array, sizes: list[int], far_fields: dict[int, FarField]
-    ) -> dict[int, Array]:
-        """The compressed moments of the sources, at each depth that has far pairs."""
-        steps, n = self._steps, self.tree.n
-        compressed, moments = {}, None
+    def _upward(self, weights: Array, sizes: list[int]) -> Iterator[tuple[int, Array]]:
+        """Each depth that has a size, from the deepest, with the moments of its sources."""
+        steps, n, moments = self._steps, self.tree.n, None
         for depth, level in reversed(list(enumerate(self.tree.levels))):
             if not sizes[depth]:
                 break
@@ -86,10 +91,7 @@ class Passes:
                 upward = translations.to_parent(n, sizes[depth + 1], sizes[depth])
                 parts.append(steps.translate(moments, level.children, upward))
             moments = self.backend.xp.concat(parts) if len(parts) > 1 else parts[0]
-            if depth in far_fields:
-                each = np.arange(len(level.source_spans))[:, None]
-                compressed[depth] = steps.translate(moments, each, far_fields[depth].compress)
-        return compressed
+            yield depth, moments
 
     def _downward(
         self, compressed: dict[int, Array], sizes: list[int], far_fields: dict[int, FarField]
@@ -105,32 +107,31 @@ class Passes:
                 own = steps.translate(received, np.arange(len(level.far))[:, None], far.expand)
             if depth and sizes[depth - 1]:
                 downward = translations.to_child(n, sizes[depth - 1], sizes[depth])
-                inherited = steps.translate(polynomials[-1], level.parents, downward)
-                own = inherited if own is None else own + inherited
+                own = steps.translate(polynomials[-1], level.parents, downward, own)
             polynomials.append(own)
         return polynomials
 
     def _phi_errors(self, weights: Array, allowed: Mapping[int, HostArray]) -> list[float]:
         """The error that phi may have at each level, rounded down to a power of 2.
 
-        Errors of different centres add like noise, so a box's share goes with its weights' norm.
+        A box's share of the error goes with the size of its moments, in which weights may cancel.
+        A pass with few terms shows those sizes.
         """
-        squares = self.backend.to_numpy(weights) ** 2
-        levels = self.tree.levels
-        errors = np.full(len(levels), np.inf)
-        for derivative, own in allowed.items():
-            running = np.zeros(len(squares) + 1)
-            np.cumsum(np.dot(squares, own**-2.0), out=running[1:])
-            for depth, level in enumerate(levels):
-                largest = np.diff(running[level.source_spans]).max()
-                load = _SPREAD[self.tree.n] * (_STEEPNESS / level.width) ** derivative
-                errors[depth] = min(errors[depth], 1 / (load * math.sqrt(largest) + 1e-300))
-        return [2.0 ** math.floor(math.log2(error)) for error in errors]
+        xp, n, levels = self.backend.xp, self.tree.n, self.tree.levels
+        sizes = [_FEW_TERMS[n] * (depth >= self._first) for depth in range(len(levels))]
+        errors, norms = [1.0] * len(levels), np.zeros(weights.shape[1])
+        for depth, moments in self._upward(weights, sizes):
+            squares = self.backend.to_numpy(xp.max(xp.vecdot(moments, moments), axis=0))
+            # Higher moments survive where these few cancel.
+            norms = np.maximum(np.sqrt(squares / term_count(n, sizes[depth])), norms / 4)
+            steepness = _STEEPNESS / levels[depth].width
+            load = max((norms / own).max() * steepness**d for d, own in allowed.items())
+            errors[depth] = 2.0 ** -math.ceil(math.log2(_SPREAD[n] * load + 1e-150))
+        return errors
 
     def _plan(self, errors: list[float]) -> tuple[list[int], dict[int, FarField]]:
         """The size of the expansions at each depth, and the matrices where there are far pairs."""
-        depths = [depth for depth, level in enumerate(self.tree.levels) if level.interacts]
-        kernels = self._kernels
+        depths, kernels = self._depths, self._kernels
         coarse = [d for d in depths if d not in kernels or kernels[d].error > errors[d]]
         built = self.backend.map(lambda depth: self._far_kernel(depth, errors[depth]), coarse)
         kernels.update(zip(coarse, built, strict=True))
@@ -141,7 +142,7 @@ class Passes:
             by_degree = by_degree * 0.58 ** np.arange(LARGEST_SIZE)
             if depth in depths:
                 by_degree = np.maximum(by_degree, kernels[depth].by_degree)
-            sizes.append(size_for(by_degree, error / 2) if depths and depth >= depths[0] else 0)
+            sizes.append(size_for(by_degree, error / 2) if depth >= self._first else 0)
         return sizes, {
             depth: kernels[depth].within(errors[depth], sizes[depth]) for depth in depths
         }

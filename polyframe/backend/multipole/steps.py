@@ -41,25 +41,44 @@ class Steps:
         return 40.0 if radial.cutoff is None else 400.0
 
     def moments(self, centres: Array, weights: Array, boxes: Boxes, size: int) -> Array:
-        """For each box, the weighted sums of the Chebyshev terms at its centres. None is empty."""
-        backend, xp = self._backend, self._backend.xp
+        """For each box, the weighted sums of the Chebyshev terms at its centres. None is empty.
+
+        Weights that are ``(k, m, 1 + n)`` also weigh the terms' gradients.
+        """
+        backend, xp, n = self._backend, self._backend.xp, centres.shape[1]
         pieces = _Pieces(boxes.spans)
-        m, terms = weights.shape[1], chebyshev.term_count(centres.shape[1], size)
+        m, terms = weights.shape[1], chebyshev.term_count(n, size)
+        weights = weights if weights.ndim == 3 else weights[..., None]
         parts = []
         for batch in self._batches(len(pieces.rows), _PIECE * terms):
-            own = self._take(weights, pieces.rows[batch])
-            own = xp.where(backend.asarray(pieces.real[batch, :, None]), own, xp.zeros_like(own))
+            own = self._real(self._take(weights, pieces.rows[batch]), pieces.real[batch])
             places = self._within(centres, boxes, pieces, batch)
-            parts.append(own.mT @ chebyshev.basis(xp, places, size))
+            part = own[..., 0].mT @ chebyshev.basis(xp, places, size)
+            for slot, orders in zip(
+                range(1, own.shape[-1]), chebyshev.partials(n, 1), strict=False
+            ):
+                slopes = chebyshev.basis(xp, places, size, orders) * (2 / boxes.width)
+                part = part + own[..., slot].mT @ slopes
+            parts.append(part)
         flat = xp.reshape(xp.concat(parts), (-1, m * terms))
         sums = backend.sum_rows(flat, backend.asarray(pieces.boxes), len(boxes.spans))
         return self._widen(xp.reshape(sums, (-1, m, terms)), padded(terms))
 
-    def translate(self, expansions: Array, table: HostArray, translation: Translation) -> Array:
-        """For each row of the table, the sum of its boxes' expansions, each by its column's map."""
+    def translate(
+        self,
+        expansions: Array,
+        table: HostArray,
+        translation: Translation,
+        total: Array | None = None,
+    ) -> Array:
+        """For each row of the table, the sum of its boxes' expansions, each by its column's map.
+
+        It is added to the `total`, if there is one, which may be overwritten.
+        """
         backend, xp = self._backend, self._backend.xp
         m, length = expansions.shape[1], translation.column_signs.shape[1]
-        total = self._zeros(len(table), m, length)
+        if total is None:
+            total = self._zeros(len(table), m, length)
         used = np.flatnonzero(table.max(axis=0, initial=-1) >= 0)
         for number in np.unique(translation.which[used]):
             matrix = backend.asarray(translation.matrix(number))
@@ -112,9 +131,10 @@ class Steps:
         """The ``(r, m, n**power)`` sums of ``phi(x, c) * weights`` over each row's near centres.
 
         Each term is multiplied by the outer product of `power` copies of ``x - c``. With two
-        copies, the sum at a centre is NaN for orders up to 2 with no shift.
+        copies, the sum at a centre is NaN for orders up to 2 with no shift. Weights that are
+        ``(k, m, n)`` stand for their inner products with ``x - c``.
         """
-        backend, xp, (r, n), m = self._backend, self._backend.xp, X.shape, weights.shape[1]
+        backend, (r, n), m = self._backend, X.shape, weights.shape[1]
         counts = np.diff(neighbours.near).sum(axis=(1, 2))
         order = np.argsort(-counts)  # so that the pieces of a batch are about as long
         pieces = _Pieces(neighbours.spans[order])
@@ -130,8 +150,7 @@ class Steps:
             total = self._zeros(len(rows), _PIECE, m, n**power)
             for start in range(0, count, longest):
                 some = np.s_[:, start : start + longest]
-                own = self._take(weights, rows[some])
-                own = xp.where(backend.asarray(real[some][..., None]), own, xp.zeros_like(own))
+                own = self._real(self._take(weights, rows[some]), real[some])
                 others = self._take(centres, rows[some])
                 total = total + self._pairs(radial, power, others, own, points)
             parts.append(total)
@@ -145,11 +164,19 @@ class Steps:
         phi = backend.radial(radial, squared)
         if undefined is not None:
             phi = xp.where(undefined, xp.full_like(phi, math.nan), phi)
-        products = [
-            math.prod((offsets[axis] for axis in axes), start=phi) @ weights
-            for axes in np.ndindex((n,) * power)
-        ]
-        return xp.stack(products, axis=-1)
+        sums = []
+        for axes in np.ndindex((n,) * power):
+            product = math.prod((offsets[axis] for axis in axes), start=phi)
+            if weights.ndim == X.ndim:
+                sums.append(product @ weights)
+            else:
+                sums.append(sum((product * offsets[j]) @ weights[..., j] for j in range(n)))
+        return xp.stack(sums, axis=-1)
+
+    def _real(self, weights: Array, real: HostArray) -> Array:
+        """The weights in the slots that are real, and zero in the others."""
+        mask = self._backend.asarray(real.reshape(real.shape + (1,) * (weights.ndim - 2)))
+        return self._backend.xp.where(mask, weights, self._backend.xp.zeros_like(weights))
 
     def _batches(self, count: int, numbers: int) -> Iterator[slice]:
         step = max(self._backend.chunk // numbers, 1)

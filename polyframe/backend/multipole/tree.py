@@ -8,6 +8,7 @@ size. In the tables, -1 stands for no box.
 import math
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -18,6 +19,8 @@ MAX_INPUTS = 3
 _DEPTHS = {1: 42, 2: 30, 3: 20}
 """The deepest level whose Morton keys fit in an integer."""
 _MARGIN = 1 / 64
+_SIDES = {1: (1,), 2: (1, 1.375), 3: (1, 1.25, 1.625)}
+"""From each to the next, a box's volume about doubles."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +34,14 @@ class Cube:
     def around(cls, *point_sets: HostArray) -> "Cube":
         """A cube that holds the points, with a margin.
 
-        Its side is a power of 2, so that trees share the matrices of their boxes.
+        Its side is one of the `_SIDES` times a power of 2, so that trees share their matrices.
         """
         columns = list(zip(*(points.T for points in point_sets), strict=True))
         low = np.array([min(part.min() for part in parts) for parts in columns])
         high = np.array([max(part.max() for part in parts) for parts in columns])
         extent = float((high - low).max()) or 1.0
-        side = 2.0 ** math.ceil(math.log2(extent * (1 + _MARGIN)))
-        step = side * _MARGIN / 8  # a round corner makes the boxes' middles exact
+        side = _round_side(len(low), extent * (1 + _MARGIN))
+        step = 2.0 ** math.floor(math.log2(side * _MARGIN / 4))  # so the boxes' middles are exact
         return cls(np.floor(low / step - 1) * step, side)
 
     def grown(self, factor: int) -> "Cube":
@@ -66,6 +69,11 @@ class Cube:
             for first in range(0, depth, _SPREAD_BITS):
                 keys |= _spread_bits(n)[(cells >> first) & (2**_SPREAD_BITS - 1)] << (first * n)
         return keys
+
+
+def _round_side(n: int, least: float) -> float:
+    octave = 2.0 ** math.floor(math.log2(least))
+    return min(side * octave for side in (*_SIDES[n], 2) if side * octave >= least)
 
 
 _SPREAD_BITS = 14
@@ -201,6 +209,7 @@ class Tree:
     """The `levels` of boxes in a cube, and the `order` that sorts the centres box by box.
 
     The target leaves cover the ``(r, n)`` targets, or the whole cube if they may be `Anywhere`.
+    The `cost` is the estimated time of one sum.
     """
 
     def __init__(
@@ -217,12 +226,16 @@ class Tree:
         elif not isinstance(targets, Anywhere):
             self._targets = np.sort(cube.keys(targets, self._deepest))
 
-        self.levels: list[Level] = []
-        draft = self._root()
-        while len(draft.keys):
-            below = self._children(draft)
-            self.levels.append(self._level(draft, below))
-            draft = below
+        self.cost = 0.0
+        self._drafts = [self._root()]
+        while len(self._drafts[-1].keys):
+            self._drafts.append(self._children(self._drafts[-1]))
+
+    @cached_property
+    def levels(self) -> list[Level]:
+        """From the root down."""
+        drafts, self._drafts = self._drafts, []
+        return [self._level(draft, below) for draft, below in pairwise(drafts)]
 
     def place(self, X: HostArray | None = None) -> Placement:
         """Find the leaves of points that lie in some; by default, of centres that are targets."""
@@ -294,6 +307,11 @@ class Tree:
         split = saving > 0
         if depth >= self._deepest or saving[split].sum() < costs.level:
             split[:] = False
+
+        has_centres = np.append(spans[:, 1] > spans[:, 0], False)
+        far = np.repeat(has_centres[cousins].sum(axis=1), 2**self.n)[: len(keys)] - occupied
+        own = costs.box + np.maximum(far, 0) * costs.interaction + rows * near * ~split
+        self.cost += own[rows > 0].sum() + costs.level * (depth > 1 and len(keys) > 0)
         return _Draft(depth, keys, cells, spans, neighbours, parents, cousins, rows > 0, split)
 
     def _target_rows(
@@ -343,6 +361,17 @@ class Tree:
             near=np.take(np.vstack([draft.spans, [0, 0]]), draft.neighbours[leaves], axis=0),
             beside=np.where(beside < len(leaves), beside, -1),
         )
+
+
+def cheapest_tree(
+    centres: HostArray, targets: HostArray | Anywhere, cube: Cube, costs: Costs
+) -> Tree:
+    """Of the trees in this cube and slightly wider ones, that whose leaves are best filled."""
+    n = centres.shape[1]
+    cubes = [cube]
+    while len(cubes) < len(_SIDES[n]):
+        cubes.append(Cube(cube.corner, _round_side(n, 1.01 * cubes[-1].side)))
+    return min((Tree(centres, targets, own, costs) for own in cubes), key=lambda tree: tree.cost)
 
 
 def inverse(order: HostArray) -> HostArray:
