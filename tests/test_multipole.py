@@ -128,7 +128,9 @@ def test_few_points_or_many_inputs_are_summed_directly(k, n):
     assert np.allclose(gradients, every_pair(Radial(3), centres, weights, centres, 1), atol=1e-5)
 
 
-@pytest.mark.parametrize(("points", "n"), [("even", 1), ("track", 2), ("clusters", 2), ("track", 3)])
+@pytest.mark.parametrize(
+    ("points", "n"), [("even", 1), ("track", 2), ("clusters", 2), ("track", 3)]
+)
 def test_expansion_and_its_derivatives_in_the_box(points, n):
     centres = layout(points, 3000, n)
     weights = np.random.default_rng(1).normal(size=(3000, 2))
