@@ -7,7 +7,7 @@ from polyframe.backend.arrays import HostArray
 FEW_INPUTS = 4
 """Up to so many inputs, boxes that halve each axis in turn suit any points."""
 
-GROWTH = 2
+_GROWTH = 1.5
 _BITS = 60
 _BYTE = np.arange(256)
 
@@ -49,7 +49,7 @@ def coarse_to_fine(points: HostArray) -> HostArray:
     if n > FEW_INPUTS:
         return random.permutation(k)
     order = np.argsort(morton_codes(points))
-    sizes = np.diff(levels(k, 8, GROWTH))
+    sizes = np.diff(levels(k, 8, _GROWTH))
     level = random.permutation(np.repeat(np.arange(len(sizes), dtype=np.int8), sizes))
     return order[np.argsort(level, kind="stable")]
 

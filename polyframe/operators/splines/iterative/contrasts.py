@@ -5,6 +5,7 @@ in an order from coarse to fine, over the standard deviation of that difference.
 """
 
 import math
+from functools import partial
 
 import array_api_extra as xpx
 import numpy as np
@@ -14,7 +15,9 @@ from polyframe.backend.sparse import Sparse
 from polyframe.operators.splines.iterative.bins import Bins
 from polyframe.operators.splines.iterative.field import Field, Sites
 
-_BLOCK = 4096
+_BLOCK = 2048
+_COARSE = 16
+"""One bin in so many gets twice the neighbours."""
 _AROUND_BINNED = 12
 
 
@@ -36,31 +39,36 @@ class Contrasts:
 
         earlier = backend.earlier_search(self._sites.places)
 
-        def of_bins(start: int) -> tuple[Array, Array]:
-            stop = min(start + _BLOCK, size)
+        def of_bins(count: int, start: int, stop: int) -> tuple[Array, Array]:
             own = Sites(self._sites.places[start:stop, :], self._sites.noise[start:stop])
             return self._rows(own, start, earlier(start, stop, count))
 
-        def of_shared(start: int) -> tuple[Array, Array]:
-            some = shared[start : start + _BLOCK]
+        def of_shared(_count: int, start: int, stop: int) -> tuple[Array, Array]:
+            some = shared[start - size : stop - size]
             own = Sites(*(backend.asarray(array[some]) for array in centres))
-            return self._rows(own, size + start, gather(xp, around, backend.asarray(bins.of[some])))
+            return self._rows(own, start, gather(xp, around, backend.asarray(bins.of[some])))
 
-        parts = [(of_bins, size, count + 1)]
+        # Every level of the order adds alike to the error, and the coarse ones are cheap to mend.
+        coarse = size // _COARSE
+        parts = [(of_bins, 2 * count, 0, coarse), (of_bins, count, coarse, size)]
         if len(shared):
             around = backend.search(self._sites.places)(self._sites.places, _AROUND_BINNED)
-            parts.append((of_shared, len(shared), _AROUND_BINNED + 1))
-        lengths = np.concatenate([np.full(rows, width) for _, rows, width in parts])
+            parts.append((of_shared, _AROUND_BINNED, size, size + len(shared)))
+        jobs = [
+            partial(rows_of, count, start, min(start + _BLOCK, stop))
+            for rows_of, count, first, stop in parts
+            for start in range(first, stop, _BLOCK)
+        ]
+        lengths = np.concatenate([np.full(stop - first, c + 1) for _, c, first, stop in parts])
         starts = np.concatenate([[0], np.cumsum(lengths)])
         columns = xp.empty(int(starts[-1]), dtype=xp.int32, device=backend.device)
         entries = xp.empty(int(starts[-1]), dtype=xp.float64, device=backend.device)
         filled = 0
-        for rows_from, rows, _ in parts:
-            for some_columns, some_entries in backend.map(rows_from, range(0, rows, _BLOCK)):
-                span = slice(filled, filled + some_columns.shape[0])
-                columns = xpx.at(columns, span).set(some_columns, xp=xp)
-                entries = xpx.at(entries, span).set(some_entries, xp=xp)
-                filled = span.stop
+        for some_columns, some_entries in backend.map(lambda job: job(), jobs):
+            span = slice(filled, filled + some_columns.shape[0])
+            columns = xpx.at(columns, span).set(some_columns, xp=xp)
+            entries = xpx.at(entries, span).set(some_entries, xp=xp)
+            filled = span.stop
         self._outer = backend.sparse(backend.asarray(starts), columns, entries, len(lengths))
 
     def times(self, V: Array) -> Array:

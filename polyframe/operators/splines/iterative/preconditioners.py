@@ -15,7 +15,7 @@ from polyframe.operators.splines.iterative.contrasts import Contrasts
 from polyframe.operators.splines.iterative.field import Field, Sites
 from polyframe.operators.splines.split import Split
 
-_NEIGHBOURS = {1: 8, 2: 28, 3: 48}
+_NEIGHBOURS = {1: 8, 2: 32, 3: 48}
 _BLOCKS = ((32, 224), (64, 704), (256, 1792))
 """The sizes of groups, and their counts of neighbours."""
 _TRIAL = 12

@@ -19,7 +19,8 @@ from polyframe.progress import gauge
 
 _AIM = 1e-6
 """Iterations stop when no row misses by more than this share of `Equations.scale`."""
-THETA = 1.0
+_NOISE = 3.0
+"""A product's largest error, over that of white noise which weighs as much as the residual."""
 _REFINEMENTS = 4
 _COLUMNS = 2**25
 """Columns are solved together for as long as they have fewer entries."""
@@ -174,7 +175,7 @@ class Iterative:
 
         def product(direction: Array, energy: Array) -> Array:
             """Its error stays in the solution, and also enters the next residual as noise."""
-            unnoticed = THETA * xp.sqrt(energy / preconditioners.trace)
+            unnoticed = _NOISE * xp.sqrt(energy / preconditioners.trace)
             return self._product(direction, xp.minimum(_AIM / 2 * least, unnoticed))
 
         with gauge("solving", self._progress) as show:
