@@ -25,7 +25,7 @@ from polyframe.backend.radial import Radial
 from polyframe.backend.sums import Expansion
 from polyframe.formulas.arithmetic import LN2, Number
 from polyframe.formulas.listing import GpuArithmetic
-from polyframe.formulas.polytope import Steps, cardinal
+from polyframe.formulas.polytope import LayerSteps, cardinal
 from polyframe.formulas.radial import Form, Numbers, mend_zero, phi
 
 SUM, GRADIENT, MATRIX = range(3)
@@ -104,8 +104,8 @@ class Variant:
 
 
 def layer_formulas(inputs: int, single: bool, backward: bool) -> dict[str, Callable[..., Number]]:
-    """The `Steps` that a kernel of a cascade layer needs."""
-    steps = Steps(GpuArithmetic(single), cardinal(inputs))
+    """The `LayerSteps` that a kernel of a cascade layer needs."""
+    steps = LayerSteps(GpuArithmetic(single), cardinal(inputs))
     wanted: list[Callable[..., Number]] = [steps.squares]
     if backward:
         wanted += [steps.slope, steps.by_total, steps.pulls, steps.along]

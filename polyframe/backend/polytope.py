@@ -7,7 +7,7 @@ import numpy as np
 from polyframe.backend.arrays import Array, HostArray, Namespace, same_stack, squared_norms
 from polyframe.backend.core import Core
 from polyframe.formulas.arithmetic import ArrayArithmetic
-from polyframe.formulas.polytope import Steps, cardinal
+from polyframe.formulas.polytope import LayerSteps, cardinal
 
 
 class PullBack(Protocol):
@@ -40,7 +40,7 @@ def layer(backend: Core, X: Array, values: Array) -> tuple[Array, PullBack]:
 
 def basis(xp: Namespace, X: Array) -> Array:
     """See `Backend.polytope_basis`."""
-    steps = Steps(ArrayArithmetic(xp), cardinal(int(X.shape[-1])))
+    steps = LayerSteps(ArrayArithmetic(xp), cardinal(int(X.shape[-1])))
     q = squared_norms(xp, X)
     plus, minus = map(steps.phi, steps.squares(q, X))
     total = xp.sum(plus + minus, axis=-1, keepdims=True)
@@ -51,7 +51,7 @@ def basis(xp: Namespace, X: Array) -> Array:
 def gradient(xp: Namespace, X: Array, G: Array) -> Array:
     """See `Backend.polytope_gradient`."""
     n = X.shape[-1]
-    steps = Steps(ArrayArithmetic(xp), cardinal(n))
+    steps = LayerSteps(ArrayArithmetic(xp), cardinal(n))
     q = squared_norms(xp, X)
     by_origin = G[..., :1]
     by_vertex = xp.sum(G[..., 1:], axis=-1, keepdims=True)

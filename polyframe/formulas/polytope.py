@@ -62,7 +62,7 @@ def cardinal(inputs: int) -> Cardinal:
     return Cardinal._make([*common.ravel().tolist(), own, opposite, 2 * B / odd])
 
 
-class Steps:
+class LayerSteps:
     """The elementwise steps of a layer. A schedule adds up across each row between them.
 
     Forward, from q: `squares`, `phi` of each, their total, `common` and `vertices`.

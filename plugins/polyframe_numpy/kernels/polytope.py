@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from polyframe.formulas.polytope import Cardinal, Steps
+from polyframe.formulas.polytope import Cardinal, LayerSteps
 from polyframe_numpy.jit.arithmetic import VectorArithmetic
 from polyframe_numpy.jit.lanes import Size, contract
 from polyframe_numpy.jit.tracing import VECTOR_BYTES, Trace, compiled
@@ -26,7 +26,7 @@ def scratch_bytes(inputs: int, padded_outputs: int) -> int:
 
 
 class _Rows:
-    """A vector of rows in one layer. `Steps` has the formulas."""
+    """A vector of rows in one layer. `LayerSteps` has the formulas."""
 
     def __init__(self, trace: Trace, scratch: Value, numbers: Value, n: Value, m: Value) -> None:
         self.trace, self.n, self.m, self.k = trace, n, m, 2 * n + 1
@@ -60,13 +60,13 @@ class _Rows:
             for j in trace.range(width):
                 columns[j * r + lane] = trace.as_scalars(vectors + j)[lane]
 
-    def steps(self) -> Steps:
+    def steps(self) -> LayerSteps:
         """The constants are read where they are used, or they would crowd the registers."""
         constants = (self.trace.at(self.numbers, i) for i in range(len(Cardinal._fields)))
-        return Steps(VectorArithmetic(self.trace), Cardinal(*constants))
+        return LayerSteps(VectorArithmetic(self.trace), Cardinal(*constants))
 
     def basis(self) -> None:
-        """Fill `H`, and `logs` with `Steps.log` of each squared distance."""
+        """Fill `H`, and `logs` with `LayerSteps.log` of each squared distance."""
         trace, n, x, H, logs = self.trace, self.n, self.x, self.H, self.logs
         steps = self.steps()
         totals = trace.registers(2)
