@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cython_lapack, lapack
 
-from polyframe.backend.arrays import Array, stack_members
+from polyframe.backend.arrays import Array, check_layout, stack_members
 from polyframe.backend.solvers import Factor, Solver, member_by_member, not_definite
 from polyframe_numpy.threads import blas_threads, share, thread_count
 
@@ -53,6 +53,7 @@ def _threads_for(size: int) -> AbstractContextManager[None]:
 def cholesky(matrix: Array) -> Factor:
     """See `Backend.cholesky`."""
     factors, k = np.require(matrix, np.float64, ["C", "W"]), matrix.shape[-1]
+    check_layout("matrix", factors, np.float64, k, k)
     size, stride = _integer(k), 8 * k * k
 
     def factorise(start: int, stop: int) -> None:

@@ -76,7 +76,8 @@ class TorchBackend(Backend):
         return array.detach()
 
     def largest(self, array: Array) -> float:
-        return float(torch.func.debug_unwrap(array).detach().max())  # over all of a vmap's batch
+        with self.scope():  # the largest over all of a vmap's batch
+            return float(torch.func.debug_unwrap(array).detach().max())
 
     def gradient(self, function: Callable[[Array], Array], array: Array) -> Array:
         nested = array.requires_grad

@@ -324,7 +324,8 @@ class Backend:
 
     def largest(self, array: Array) -> float:
         """Read back the largest element, or NaN if there is one, even from a tracked array."""
-        return float(self.xp.max(array))
+        with self.scope():
+            return float(self.xp.max(array))
 
     def gradient(self, function: Callable[[Array], Array], array: Array) -> Array:
         """The gradient of a scalar function by the library's autograd, itself differentiable.

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from polyframe.backend.arrays import Array
+from polyframe.backend.arrays import Array, check_layout
 from polyframe_numpy.jit.lanes import contract, load_rows
 from polyframe_numpy.jit.tracing import VECTOR_BYTES, Trace, compiled
 from polyframe_numpy.jit.values import Memory, Value
@@ -23,6 +23,7 @@ _MOST_STEPS = 50
 def eigh(matrices: Array, vectors: bool) -> tuple[Array, Array]:
     """See `Backend.eigh`; for float64. Without `vectors`, the second result has no rows."""
     matrices, (count, n, _) = np.ascontiguousarray(matrices), matrices.shape
+    check_layout("matrices", matrices, np.float64, n, n)
     width = n * vectors
     values, bases = np.full((count, n), np.nan), np.empty((count, n, width))
 

@@ -36,7 +36,7 @@ class Screen:
     """
 
     def __init__(self, sample: HostArray, order: HostArray | None = None) -> None:
-        self._sample, (total, n) = np.ascontiguousarray(sample), sample.shape
+        self._sample, (total, n) = np.ascontiguousarray(sample, float), sample.shape
         self._origin = np.median(sample[:: -(-total // 9)], axis=0)
         extent = max(sample.max() - self._origin.min(), self._origin.max() - sample.min())
         self._unit = np.clip(extent, 1e-150, 1e150)
