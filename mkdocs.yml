@@ -15,6 +15,7 @@ nav:
   - saving.md
   - clusters.md
   - backends.md
+  - export.md
   - plugins.md
   - limits.md
   - performance.md

@@ -63,6 +63,22 @@ def gradients():
         )
 
 
+def real_orders():
+    """Smoothing keeps every one of these kernels solvable."""
+    C, Y, X = problem(400, 2, 1, 200_000)
+    plate = pf.Package(C, Y, kernel=KERNEL, smoothing=1e-3)
+    G = plate(X)
+    theirs = best(lambda: plate(X)), best(lambda: plate.vjp(X, G))
+    for order, shift in [(1, 0.1), (0.6, 0.1), (1.9, 0), (2.7, 0.1)]:
+        kernel = pf.Kernel.classical(order, shift=shift)
+        package = pf.Package(C, Y, kernel=kernel, smoothing=1e-3)
+        ours = best(lambda: package(X), 0.5), best(lambda: package.vjp(X, G), 0.5)
+        for name, own, other in zip(("evaluate", "`vjp`"), ours, theirs, strict=True):
+            yield row(
+                f"{name} order {order}, shift {shift}, 400 centres", "our order 2", own, other
+            )
+
+
 def fit():
     for k in (100, 1000, 4000):
         C, Y, _ = problem(k, 2, 1, 0)
@@ -117,4 +133,13 @@ def cold_start():
     )
 
 
-GROUPS = [evaluate, gradients, fit, other_shapes, other_operations, torch_on_the_cpu, cold_start]
+GROUPS = [
+    evaluate,
+    gradients,
+    real_orders,
+    fit,
+    other_shapes,
+    other_operations,
+    torch_on_the_cpu,
+    cold_start,
+]

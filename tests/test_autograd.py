@@ -8,6 +8,8 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 import polyframe as pf
+from polyframe.backend.choice import owner
+from polyframe.operators.cascades.layer import Layer
 from polyframe_torch.nn import CascadeModule, PackageLayer
 
 
@@ -137,3 +139,14 @@ def test_a_compiled_network_gives_the_same_gradients(draw, module):
         for call in (torch.compile(network, backend="aot_eager"), network)
     )
     assert_close(found, expected)
+
+
+def test_a_stacked_cascade_layer_is_differentiable_and_a_whole_package(draw):
+    X = draw(3, 4, 2)
+    layer = Layer(owner(X), draw(3, 5, 2))
+    general = pf.Package(layer.centres, layer.values, kernel=layer.kernel)
+    assert_close(torch.func.vmap(layer)(X), torch.func.vmap(general)(X))
+    assert gradcheck(layer, X[0].requires_grad_(), fast_mode=True, check_forward_ad=True)
+    assert gradgradcheck(layer, X[0].requires_grad_(), fast_mode=True)
+    own = {name for name in vars(pf.Package) if not name.startswith("_")}
+    assert own <= set(vars(Layer))  # any other would read state that a layer lacks

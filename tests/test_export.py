@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -78,6 +79,8 @@ def assert_compiles_and_exports(module, queries):
     torch.export.save(torch.export.export(module, (queries[:5],), dynamic_shapes=ROWS), file)
     loaded = torch.export.load(file).module()
     assert_close(loaded(queries), expected[0])
+    with warnings.catch_warnings(action="ignore"):  # of its deprecation, and of shapes
+        assert_close(torch.jit.trace(module, queries[:5])(queries), expected[0])
     return loaded
 
 

@@ -17,6 +17,11 @@ def is_tracked(tensor: Tensor) -> bool:
     )
 
 
+def is_traced() -> bool:
+    """Whether ``torch.jit.trace`` is recording."""
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
 class Differentiable(torch.autograd.Function):
     """See `Backend.differentiable`."""
 

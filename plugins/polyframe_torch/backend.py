@@ -9,7 +9,7 @@ import torch
 from polyframe import Backend, InputError
 from polyframe.backend.arrays import Array
 from polyframe.backend.solvers import Factor, Solver, not_definite
-from polyframe_torch.autograd import Differentiable, is_tracked
+from polyframe_torch.autograd import Differentiable, is_traced, is_tracked
 
 
 class TorchBackend(Backend):
@@ -95,7 +95,7 @@ class TorchBackend(Backend):
 
 def _refuse_trace() -> None:
     """A trace would keep the present answer, or this query's branches, as constants."""
-    if torch.jit.is_tracing():  # type: ignore[attr-defined]
+    if is_traced():
         raise InputError(
             "torch.jit.trace cannot follow an operator; trace polyframe_torch.nn.as_module(model)"
         )

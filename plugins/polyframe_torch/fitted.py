@@ -5,6 +5,7 @@ from torch import Tensor
 
 from polyframe import InputError
 from polyframe.operators.base import Function
+from polyframe_torch.autograd import is_traced
 from polyframe_torch.recording import record
 
 _BLOCK = 2**22
@@ -33,7 +34,7 @@ class FittedModule(torch.nn.Module):
         if X.shape[-1] != self._inputs:
             raise InputError(f"`X` has {X.shape[-1]} columns, and the model takes {self._inputs}")
         rows = X.flatten(0, -2).to(self.coefficients[0].dtype)
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+        if torch.compiler.is_compiling() or is_traced():
             Y = self._values(rows)
         else:
             Y = torch.cat([self._values(block) for block in rows.split(self._step)])

@@ -29,7 +29,8 @@ class TritonBackend(CudaBackend, GpuBackend):
 
     def fits(self, source: Any, variant: Variant, settings: dict[str, Any]) -> bool:
         """Whether a kernel needs no more shared memory than the card has. This compiles it."""
-        limit = torch.cuda.get_device_properties(self.device).shared_memory_per_block_optin
+        card: Any = torch.cuda.get_device_properties(self.device)
+        limit = card.shared_memory_per_block_optin
         real = torch.float32 if variant.single else torch.float64
         arguments = real, real, real, real, torch.int64, real, 64, 64, 64, 64
         return bool(source.warmup(*arguments, grid=(1,), **settings).metadata.shared <= limit)

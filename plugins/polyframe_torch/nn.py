@@ -8,6 +8,7 @@ from torch import Tensor
 
 from polyframe import Cascade, Kernel, Package
 from polyframe_torch import package_op
+from polyframe_torch.autograd import is_traced
 from polyframe_torch.fitted import as_module
 from polyframe_torch.optimiser import Preconditioned
 
@@ -78,7 +79,7 @@ class PackageLayer(torch.nn.Module):
     def forward(self, X: Tensor) -> Tensor:
         """Map ``(..., r, n)`` to ``(..., r, m)``."""
         result: Tensor
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+        if torch.compiler.is_compiling() or is_traced():
             if X.ndim == 1:
                 X = X[:, None] if self.centres.shape[-1] == 1 else X[None, :]
             arrays = self.centres, self.values, self.smoothing

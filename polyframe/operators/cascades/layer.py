@@ -10,6 +10,7 @@ from polyframe.backend.base import Backend
 from polyframe.data import Schema
 from polyframe.formulas.polytope import B, C
 from polyframe.operators.base import FUNCTION
+from polyframe.operators.splines.equations import SplineSolver
 from polyframe.operators.splines.kernel import Kernel
 from polyframe.operators.splines.package import Package
 from polyframe.storage import Floats, require, stored
@@ -59,8 +60,26 @@ class Layer(Package):
     def smoothing(self) -> float:
         return 0.0
 
-    def with_values(self, values: Any) -> Package:
-        return self._general.with_values(values)
+    @property
+    def gradients(self) -> None:
+        return None
+
+    @property
+    def method(self) -> str:
+        return "dense"
+
+    @cached_property
+    def solver(self) -> SplineSolver:
+        return self._general.solver
+
+    def with_values(self, values: Any, slopes: Any = None) -> Package:
+        return self._general.with_values(values, slopes)
+
+    def extended(self, centres: Any, values: Any, *, smoothing: Any = 0.0) -> Package:
+        return self._general.extended(centres, values, smoothing=smoothing)
+
+    def left_out(self, rows: Any = None) -> tuple[Array, Array]:
+        return self._general.left_out(rows)
 
     def __repr__(self) -> str:
         return repr(self._general)
@@ -70,13 +89,15 @@ class Layer(Package):
         return self.inputs + 2 + self._outputs
 
     def block_values(self, X: Array) -> Array:
-        def forward(X: Array) -> Array:
-            return self._apply(X)[0]
+        backend = self._backend
 
-        def backward(_by: int, G: Array, _Y: Array, X: Array) -> Array:
-            return self.block_vjp(X, G)
+        def forward(X: Array, values: Array) -> Array:
+            return backend.polytope_layer(X, values)[0]
 
-        return self._backend.differentiable(forward, backward, X)
+        def backward(by: int, G: Array, _: Array, X: Array, values: Array) -> Array:
+            return self.block_vjp(X, G) if by == 0 else polytope.basis(backend.xp, X).mT @ G
+
+        return backend.differentiable(forward, backward, X, self._values_for(X))
 
     def block_vjp(self, X: Array, G: Array) -> Array:
         if self._backend.tracked(X, G):
@@ -120,5 +141,7 @@ class Layer(Package):
         return self._backend.xp.astype(self._given, self._backend.xp.float64)
 
     def _apply(self, X: Array) -> tuple[Array, polytope.PullBack]:
-        values = self._given if X.dtype == self._given.dtype else self._double
-        return self._backend.polytope_layer(X, values)
+        return self._backend.polytope_layer(X, self._values_for(X))
+
+    def _values_for(self, X: Array) -> Array:
+        return self._given if X.dtype == self._given.dtype else self._double
