@@ -1,6 +1,6 @@
 """Training rows that stay in Dask's blocks, and are read where they lie."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -21,6 +21,8 @@ from polyframe.data.schema import Schema
 from polyframe.data.targets import group_numbers, output_names, read_groups, read_values
 from polyframe.errors import InputError
 
+_BY_ROW = "X", "Y", "weights", "groups", "kept"
+
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
@@ -29,7 +31,8 @@ class Blocks:
     Attributes
     ----------
     parts
-        Each computes to the `Dataset` of one block, which is empty if no row of it counts.
+        Each computes to the `Dataset` of one block, which is empty if no row of it counts. Its
+        `kept` holds the caller's numbers of its rows.
     starts
         The caller's number of each block's first row, then the count of all rows.
     backend
@@ -51,24 +54,30 @@ class Blocks:
         random = np.random.default_rng(seed)
         rows = np.sort(random.choice(self.rows, min(self.rows, size), replace=False))
         own = np.split(rows, np.searchsorted(rows, self.starts[1:-1]))
-        parts: tuple[Dataset, ...] = compute(*map(delayed(_taken), self.parts, own, self.starts))
+        return self.gathered(map(delayed(_numbered), self.parts, own))
 
-        def joined(arrays: list[Any]) -> Any:
-            return None if arrays[0] is None else np.concatenate(arrays)
-
-        width = max(part.weights.shape[1] for part in parts)
-        weights = [np.broadcast_to(p.weights, (len(p.weights), width)) for p in parts]
-        kept = joined([part.kept for part in parts])
+    def gathered(self, parts: Iterable[Delayed]) -> Dataset:
+        """Compute some rows of the parts, and join them in memory."""
+        data = joined(compute(*parts))
+        everyone = len(data.X) == self.rows
         return replace(
-            parts[0],
-            X=joined([part.X for part in parts]),
-            Y=joined([part.Y for part in parts]),
-            weights=joined(weights),
-            groups=joined([part.groups for part in parts]),
-            rows=self.rows,
-            kept=None if len(kept) == self.rows else kept,
-            backend=self.backend,
+            data, rows=self.rows, kept=None if everyone else data.kept, backend=self.backend
         )
+
+
+def taken(data: Dataset, chosen: HostArray) -> Dataset:
+    """Some rows of a part, by position or by mask."""
+    arrays = {name: getattr(data, name) for name in _BY_ROW}
+    return replace(data, **{name: a[chosen] for name, a in arrays.items() if a is not None})
+
+
+def joined(parts: Sequence[Dataset]) -> Dataset:
+    """The rows of several parts, end to end."""
+    width = max(part.weights.shape[1] for part in parts)
+    parts = [replace(p, weights=np.broadcast_to(p.weights, (len(p.X), width))) for p in parts]
+    names = [name for name in _BY_ROW if getattr(parts[0], name) is not None]
+    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    return replace(parts[0], **arrays)
 
 
 def read_blocks(
@@ -154,20 +163,11 @@ def _schema(X: Any, weights: Any, start: int, **settings: Any) -> Schema | None:
 
 def _dataset(X: Any, Y: Any, weights: Any, groups: Any, start: int, **settings: Any) -> Dataset:
     data = read_dataset(X, Y, weights=weights, first_row=start, backend="numpy", **settings)
-    return replace(
-        data, groups=groups if groups is None or data.kept is None else groups[data.kept]
-    )
+    kept = np.arange(data.rows) if data.kept is None else data.kept
+    return replace(data, groups=None if groups is None else groups[kept], kept=start + kept)
 
 
-def _taken(data: Dataset, rows: HostArray, start: int) -> Dataset:
-    """A block's share of the caller's `rows`, whose numbers become its `kept`."""
-    numbers = start + (np.arange(data.rows) if data.kept is None else data.kept)
-    chosen = np.isin(numbers, rows)
-    return replace(
-        data,
-        X=data.X[chosen],
-        Y=data.Y[chosen],
-        weights=data.weights[chosen],
-        groups=None if data.groups is None else data.groups[chosen],
-        kept=numbers[chosen],
-    )
+def _numbered(part: Dataset, rows: HostArray) -> Dataset:
+    """Those of the caller's `rows` that count."""
+    assert part.kept is not None
+    return taken(part, np.isin(part.kept, rows))
