@@ -186,11 +186,11 @@ def test_rows_of_weight_0_teach_nothing():
     assert [a.tolist() for a in found] == [[0, 2, 3], [*"uv"], [0, 1, 0], [1, 0, 1], [1, 2, 1]]
 
 
-def test_a_missing_output_is_a_cell_of_weight_0():
-    Y, weights = [[1, NAN], [NAN, NAN], [3, 4]], [[2, 1], [1, 1], [0, 5]]
+def test_a_cell_of_weight_0_is_a_missing_output():
+    Y, weights = [[1, NAN], [7, NAN], [3, 4]], [[2, 1], [0, 0], [0, 5]]
     data = read_dataset([1, 2, 3], Y, weights=weights, missing_outputs=True)
     assert_array_equal(data.Y, [[1, NAN], [NAN, 4]])
-    assert_array_equal(data.weights, [[2, 0], [0, 5]])
+    assert_array_equal(data.weights, [[2, 1], [0, 5]])
     assert data.kept.tolist() == [0, 2]
 
 

@@ -43,7 +43,7 @@ class Dataset:
         Float64 ``(N, m)``, NaN where not observed; or int64 ``(N, 1)`` places in `classes`. It is
         ``(N, 0)`` if the fit has no Y.
     weights
-        Float64 ``(N, 1)``; or ``(N, m)``, and 0 where Y is NaN, if cells have their own.
+        Float64 ``(N, 1)``; or ``(N, m)`` if cells have their own. Y is NaN where one is 0.
     groups
         ``(N,)`` integers from 0, or None.
     classes
@@ -51,8 +51,7 @@ class Dataset:
     rows
         How many rows the caller gave.
     kept
-        The caller's number of each row that counts, or None if all do. The others have weight 0,
-        or nothing observed.
+        The caller's number of each row that counts, or None if all do. The others have weight 0.
     backend
         Where the fit should run.
     single
@@ -143,7 +142,7 @@ def read_dataset(
     by_cell = missing_outputs and values.shape[1] > 1
     weights = _read_weights(weights, shape, values.shape[1] if by_cell else 1, outputs)
     if by_cell:
-        values, weights = _observed(values, weights, outputs, schema is None)
+        values = _observed(values, weights, outputs, schema is None)
     kept = None if weights.all() else np.flatnonzero(weights.any(axis=1))
     kept = None if kept is None or len(kept) == rows else kept
     if kept is not None and not len(kept) and schema is None:
@@ -273,17 +272,13 @@ def _read_weights(
     return np.broadcast_to(weights, (rows, weights.shape[1]))
 
 
-def _observed(
-    values: HostArray, weights: HostArray, names: Names | None, whole: bool
-) -> tuple[HostArray, HostArray]:
-    """Make a missing cell and a cell of weight 0 the same thing."""
-    if weights.shape[1] == 1 and not np.isnan(values[weights[:, 0] > 0]).any():
-        return values, weights
-    weights = np.where(np.isnan(values), 0.0, weights)
-    if whole and not (seen := weights.any(axis=0)).all():
-        column = frames.title("Y", names, int(seen.argmin()))
+def _observed(values: HostArray, weights: HostArray, names: Names | None, whole: bool) -> HostArray:
+    """The values, with NaN for each cell of weight 0."""
+    values = values if weights.all() else np.where(weights > 0, values, np.nan)
+    if whole and weights.any() and (unseen := np.isnan(values).all(axis=0)).any():
+        column = frames.title("Y", names, int(unseen.argmax()))
         raise InputError(f"{column} has no observation with a weight above 0; drop that output")
-    return np.where(weights > 0, values, np.nan), weights
+    return values
 
 
 def _parts(array: HostArray, kept: HostArray | None) -> Iterator[tuple[HostArray, Any]]:

@@ -9,9 +9,11 @@ from polyframe.backend.base import Backend
 from polyframe.errors import FactorisationError
 from polyframe.fitting.splines.bins import bin_labels
 from polyframe.fitting.splines.part import Part
+from polyframe.fitting.splines.reuse import after_centres, reused
 from polyframe.fitting.splines.rows import Rows
 from polyframe.fitting.splines.settings import Settings
 from polyframe.fitting.splines.sites import Sites
+from polyframe.fitting.splines.slopes import Observed
 from polyframe.fitting.splines.validation import Findings, Validator
 from polyframe.operators.splines.package import Package
 from polyframe.storage import carried
@@ -33,21 +35,39 @@ class Built:
     findings: Findings
 
 
-def build_part(
-    rows: Rows, sites: Sites, settings: Settings, backend: Backend, seed: int, progress: bool
-) -> Built:
+@dataclass(frozen=True)
+class Job:
+    """How to build.
+
+    Attributes
+    ----------
+    screens
+        Whether to leave out wild rows.
+    earlier
+        A package with the same settings, whose factorisation may serve again.
+    """
+
+    backend: Backend
+    seed: int = 0
+    progress: bool = True
+    screens: bool = True
+    earlier: Package | None = None
+
+
+def build_part(rows: Rows, sites: Sites, settings: Settings, job: Job) -> Built:
     """Fit the outputs of `settings`, given the `sites` of the rows with all outputs."""
-    sites = sites.outputs(settings.outputs)
-    random = np.random.default_rng(seed)
+    backend = job.backend
+    sites = after_centres(sites.outputs(settings.outputs), settings, job.earlier)
+    random = np.random.default_rng(job.seed)
     radial, places = settings.radial, settings.metric(sites.X)
     labels = bin_labels(places, sites.weights, radial, settings.smoothing, _FEWEST_BINS, _BIN_LOSS)
     validator = Validator(sites if labels is None else sites.merged(labels), settings, random)
-    if settings.automatic and labels is None:
+    if settings.automatic and job.screens and labels is None:
         validator = validator.without_outliers()
 
     centres = validator.sites
     offset = np.average(centres.Y, axis=0, weights=centres.weights)
-    package, settings = _solve(validator, offset, backend, progress)
+    package, settings = solve(centres, settings, offset, job)
     validator.settings = settings
     calibration, findings = validator.validate(package, rows, None if labels is None else sites)
     part = Part(
@@ -59,20 +79,24 @@ def build_part(
     return Built(part, settings, centres, findings)
 
 
-def _solve(
-    validator: Validator, offset: HostArray, backend: Backend, progress: bool
+def solve(
+    centres: Sites, settings: Settings, offset: HostArray, job: Job, slopes: Observed | None = None
 ) -> tuple[Package, Settings]:
     """The package. If the smoothing is automatic, it is raised as far as rounding demands."""
-    settings, centres, places = validator.settings, validator.sites, validator.places
+    places, values = settings.metric(centres.X), centres.Y - offset
     for attempts_left in reversed(range(_ATTEMPTS)):
+        smoothing = settings.smoothing / centres.weights
         try:
-            package = Package(
+            package = None if slopes else reused(job.earlier, places, values, smoothing)
+            package = package or Package(
                 places,
-                centres.Y - offset,
+                values,
                 kernel=settings.kernel,
-                smoothing=settings.smoothing / centres.weights,
-                backend=backend,
-                progress=progress,
+                smoothing=smoothing,
+                gradients=(slopes.places, slopes.slopes) if slopes else None,
+                gradient_smoothing=settings.gradient_smoothing / slopes.weights if slopes else 0.0,
+                backend=job.backend,
+                progress=job.progress,
             )
         except FactorisationError as failure:
             if not (settings.automatic and attempts_left):
@@ -81,9 +105,14 @@ def _solve(
                     "close together for how far others lie away. Check `X` for stray coordinates, "
                     "or pass more `smoothing`, or a `kernel` of lower order"
                 ) from failure
-            size = np.abs(settings.radial(np, np.array([0, validator.diameter**2]))).max()
-            least = 1e-13 * size * centres.weights.mean()
-            settings = replace(settings, smoothing=float(max(100 * settings.smoothing, least)))
+            squared = np.sum(np.ptp(places, axis=0) ** 2) or 1.0
+            least = 1e-13 * np.abs(settings.radial(np, np.array([0, squared]))).max()
+            raised = max(100 * settings.smoothing, least * centres.weights.mean())
+            settings = replace(settings, smoothing=float(raised))
+            if slopes:
+                raised = max(100 * settings.gradient_smoothing, least / squared)
+                settings = replace(settings, gradient_smoothing=float(raised))
         else:
             break
+    assert package is not None
     return package, settings

@@ -1,26 +1,22 @@
 """Fitting a spline to scattered data."""
 
-import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from polyframe.backend.base import Backend
-from polyframe.data import Dataset, read_dataset
-from polyframe.fitting.explanations import sample_rows
-from polyframe.fitting.splines.building import Built, build_part
-from polyframe.fitting.splines.choice import choose_settings
+from polyframe.data import read_dataset
+from polyframe.fitting.splines.assembly import assembled, pieces
+from polyframe.fitting.splines.bounds import Bounds
+from polyframe.fitting.splines.building import Job
 from polyframe.fitting.splines.model import SplineModel
-from polyframe.fitting.splines.outliers import gross_outliers
-from polyframe.fitting.splines.report import SplineReport
+from polyframe.fitting.splines.refits import Fitted
+from polyframe.fitting.splines.report import warn_of_outliers
 from polyframe.fitting.splines.rows import Rows
 from polyframe.fitting.splines.settings import Request
-from polyframe.fitting.splines.sites import Sites
+from polyframe.fitting.splines.slopes import Slopes
 from polyframe.operators.splines.kernel import Kernel
-from polyframe.storage import carried
-
-_GAP_PLACES = 200
-_NAMED = 10
 
 
 def fit_spline(
@@ -34,6 +30,9 @@ def fit_spline(
     groups: Any = None,
     lonlat: Any = None,
     periods: Any = None,
+    gradients: Any = None,
+    gradient_smoothing: float | str | None = None,
+    bounds: Any = None,
     backend: str | Backend | None = None,
     seed: int = 0,
     progress: bool = True,
@@ -47,7 +46,8 @@ def fit_spline(
     X
         ``(rows, n)`` places, or ``(rows,)`` for one input. Repeats are averaged.
     Y
-        ``(rows, m)`` values, or ``(rows,)`` for one output, whose axis results then drop.
+        ``(rows, m)`` values, or ``(rows,)`` for one output, whose axis results then drop. With
+        several outputs, NaN is a cell that was not observed.
     smoothing
         A number, as for `Package`; 0 interpolates. With "auto" it is chosen, and isolated wild
         rows are left out with a warning.
@@ -58,7 +58,8 @@ def fit_spline(
         "auto" chooses it. So does None if the smoothing is "auto"; with a number for the
         smoothing, None is the thin-plate spline.
     weights
-        ``(rows,)``. A row of weight 2 counts as two rows, and one of weight 0 is left out.
+        ``(rows,)``, or ``(rows, m)`` for each cell. A row of weight 2 counts as two rows, and one
+        of weight 0 is left out.
     groups
         ``(rows,)`` labels of rows that belong together, such as a survey's lines. Validation
         leaves out whole groups.
@@ -66,6 +67,15 @@ def fit_spline(
         The two columns, by name or position, that are longitude and latitude in degrees.
     periods
         The period of each column that wraps around, by name or position: ``{"hour": 24}``.
+    gradients
+        Observed derivatives by the inputs, NaN where there is none: ``(rows, n)`` or
+        ``(rows, m, n)`` at the rows of X, or a tuple ``(places, slopes)``. With them, a number for
+        the smoothing makes the default kernel ``Kernel.classical(3)``.
+    gradient_smoothing
+        Theirs: a number, or "auto". None follows `smoothing`: "auto" if that is, and else 0.
+    bounds
+        ``(low, high)``, which values, intervals and draws never pass. Each is None, a number, or
+        one for each output. A dictionary gives a pair for some outputs, by name.
     backend
         A name such as ``"torch:cuda"``. By default, the library that holds the data.
     seed
@@ -83,61 +93,30 @@ def fit_spline(
     (array([1.3]), 0.1)
     """
     data = read_dataset(
-        X, Y, weights=weights, groups=groups, lonlat=lonlat, periods=periods, backend=backend
+        X,
+        Y,
+        weights=weights,
+        groups=groups,
+        lonlat=lonlat,
+        periods=periods,
+        backend=backend,
+        missing_outputs=True,
     )
     rows = Rows.of(data)
     request = Request.read(kernel, smoothing, scale, rows.encoder)
-    wild = gross_outliers(rows.features, rows.Y)
-    sites = Sites.of(rows, ~wild)
-    chosen = choose_settings(rows, sites, request, seed)
-    if request.smoothing is not None and wild.any():
-        sites = Sites.of(rows)
+    if gradients is not None:
+        request = request.with_gradients(kernel, gradient_smoothing)
+        rows = replace(rows, slopes=Slopes.read(gradients, X, data))
+    limits = None
+    if bounds is not None:
+        limits = Bounds.read(bounds, data)
+        limits.check(data)
+
+    job = Job(data.backend, seed, progress)
+    automatic = request.smoothing is None
     with data.backend.scope():
-        built = [build_part(rows, sites, each, data.backend, seed, progress) for each in chosen]
-        model = _model(data, rows, built, seed)
-
-    if len(outliers := model.report.outliers):
-        named = ", ".join(map(str, outliers[:_NAMED])) + ", ..." * (len(outliers) > _NAMED)
-        warnings.warn(
-            f"left out {len(outliers):,} of {data.rows:,} rows, whose place or value is far from "
-            f"all others around it: {named}. `report.outliers` lists them; pass a number for "
-            "`smoothing` to keep them",
-            stacklevel=2,
-        )
+        found = list(pieces(rows, np.arange(data.Y.shape[1]), request, automatic, job))
+        fitted = Fitted(rows, *assembled(found, data.rows, data.flat, seed))
+        model = SplineModel(fitted, schema=data.schema, single=data.single, bounds=limits)
+    warn_of_outliers(model.report)
     return model
-
-
-def _model(data: Dataset, rows: Rows, built: list[Built], seed: int) -> SplineModel:
-    """Put the parts together, with their report."""
-    backend, outputs = data.backend, rows.Y.shape[1]
-    noise, loo_error, gap_error = np.empty((3, outputs))
-    residuals = np.full((data.rows, outputs), np.nan)
-    wild = np.zeros(len(rows), bool)
-    for each in built:
-        own = list(each.settings.outputs)
-        noise[own], loo_error[own] = each.findings.noise, each.findings.loo_error
-        residuals[rows.numbers[:, None], own] = each.findings.residuals
-        wild |= each.centres.of_row < 0
-        places = rows.even_places(each.centres.X, np.random.default_rng(seed))[:_GAP_PLACES]
-        variances = backend.to_numpy(sum(each.part.variances(backend.asarray(places))))
-        gap_error[own] = np.sqrt(variances.mean(axis=0))
-    report = SplineReport(
-        tuple(each.settings for each in built),
-        rows.encoder.sources,
-        data.flat,
-        noise,
-        loo_error,
-        gap_error,
-        residuals,
-        rows.numbers[wild],
-    )
-    return SplineModel(
-        carried(rows.encoder, backend.asarray),
-        tuple(each.part for each in built),
-        rows=rows,
-        schema=data.schema,
-        flat=data.flat,
-        single=data.single,
-        report=report,
-        sample=backend.asarray(sample_rows(rows.X)),
-    )

@@ -1,14 +1,18 @@
 """The spline of those outputs that share their settings."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 from polyframe.backend.arrays import Array, gather
 from polyframe.backend.neighbours import Search
+from polyframe.errors import InputError
 from polyframe.fitting.splines.calibration import NEIGHBOURS, Calibration, log_local, tapered
 from polyframe.fitting.splines.settings import Settings
+from polyframe.fitting.splines.unobserved import Unobserved
 from polyframe.operators.base import RandomFunction
-from polyframe.storage import Floats, Nested, require, stored
+from polyframe.operators.splines.package import Package
+from polyframe.storage import Floats, Maybe, Nested, require, stored
 
 
 @stored(
@@ -17,6 +21,7 @@ from polyframe.storage import Floats, Nested, require, stored
     operator=Nested(RandomFunction, "n=e m k"),
     offset=Floats("1 m"),
     calibration=Nested(Calibration, "m k"),
+    unobserved=Maybe(Nested(Unobserved, "m k"), default=None),
 )
 @dataclass(frozen=True, eq=False)
 class Part:
@@ -29,13 +34,21 @@ class Part:
     operator: RandomFunction
     offset: Array
     calibration: Calibration
+    unobserved: Unobserved | None = None
 
     def __check__(self) -> None:
         require(len(self.settings.outputs) == self.operator.outputs, "a part's outputs differ")
         require(not self.operator.stack, "a part's operator is a stack")
+        require(not self.unobserved or isinstance(self.operator, Package), "it needs a package")
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_centres"}
+
+    @property
+    def block_width(self) -> int:
+        """Temporary elements for each row."""
+        uneven = math.prod(self.unobserved.centres.shape) if self.unobserved else 0
+        return self.operator.block_width + uneven // 4
 
     def values(self, features: Array) -> Array:
         """``(..., r, m)``"""
@@ -62,12 +75,28 @@ class Part:
 
     def variances(self, features: Array) -> tuple[Array, Array]:
         """``(..., r, m)``, those of the function and of the noise in a row of weight 1."""
-        xp, calibration = self.operator.backend.xp, self.calibration
         places = self.settings.metric(features)
         variance = self.operator.block_variance(places)
-        function = calibration.amplitude * xp.exp(calibration.growth(xp, variance)) * variance
+        amplitude, noise = self.amplitudes(places, variance)
+        if self.unobserved is not None:
+            variance = variance + self.unobserved.variance(self.package, places)
+        return amplitude * variance, noise
+
+    def amplitudes(self, places: Array, variance: Array) -> tuple[Array, Array]:
+        """``(..., r, m)``: the factor on the kernel's variance, and the variance of the noise."""
+        xp, calibration = self.operator.backend.xp, self.calibration
+        amplitude = calibration.amplitude * xp.exp(calibration.growth(xp, variance))
         local = self.local_factor(places, variance)
-        return function * local, calibration.noise * local
+        return amplitude * local, calibration.noise * local
+
+    @property
+    def package(self) -> Package:
+        """The operator. Only a file of format 1 can hold another kind."""
+        if not isinstance(self.operator, Package):
+            raise InputError(
+                "this model was saved as a patchwork, which cannot do that; fit it again"
+            )
+        return self.operator
 
     def local_factor(self, places: Array, variance: Array) -> Array:
         """``(..., r, 1)``, how much rougher than usual the data is around the metric's places."""

@@ -1,5 +1,6 @@
 """What `fit_spline` chose, and how well the spline predicts."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from polyframe.fitting.splines.settings import Settings
 from polyframe.operators.splines.kernel import Kernel
 from polyframe.storage import Flag, Floats, Integers, Many, Nested, require, stored
 
+_NAMED = 10
 _BY_OUTPUT = Floats("m", least=0, finite=False)
 
 
@@ -61,6 +63,11 @@ class SplineReport:
         return self._by_output([settings.smoothing for settings in self.settings])  # type: ignore[no-any-return]
 
     @property
+    def gradient_smoothing(self) -> float | tuple[float, ...]:
+        """That of the observed gradients, in the kernel's units."""
+        return self._by_output([settings.gradient_smoothing for settings in self.settings])  # type: ignore[no-any-return]
+
+    @property
     def metric(self) -> HostArray | tuple[HostArray, ...]:
         """The matrix A of the distance ``|A (x - y)|``. Pass it as `scale` to use it again."""
         return self._by_output([settings.metric.matrix for settings in self.settings])  # type: ignore[no-any-return]
@@ -105,3 +112,15 @@ class SplineReport:
             return items[0]
         owner = {j: i for i, settings in enumerate(self.settings) for j in settings.outputs}
         return tuple(items[owner[j]] for j in range(len(owner)))
+
+
+def warn_of_outliers(report: SplineReport) -> None:
+    """Name them to the caller of the function that calls this."""
+    if len(outliers := report.outliers):
+        named = ", ".join(map(str, outliers[:_NAMED])) + ", ..." * (len(outliers) > _NAMED)
+        warnings.warn(
+            f"left out {len(outliers):,} of {len(report.all_residuals):,} rows, whose place or "
+            f"value is far from all others around it: {named}. `report.outliers` lists them; pass "
+            "a number for `smoothing` to keep them",
+            stacklevel=3,
+        )

@@ -1,7 +1,7 @@
 """What the caller asks of `fit_spline`, and the settings that it arrives at."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from polyframe.backend.radial import Radial
 from polyframe.data.inputs import read, read_scale, training
 from polyframe.errors import InputError
 from polyframe.fitting.encoders import PlainEncoder
+from polyframe.operators.splines.gradients import require_differentiable
 from polyframe.operators.splines.kernel import Kernel
 from polyframe.storage import Flag, Floats, Many, Nested, Number, Whole, require, stored
 
@@ -57,6 +58,7 @@ class Metric:
     metric=Nested(Metric, "e"),
     smoothing=Number(least=0),
     automatic=Flag(),
+    gradient_smoothing=Number(least=0, default=0.0),
 )
 @dataclass(frozen=True, eq=False)
 class Settings:
@@ -68,6 +70,8 @@ class Settings:
         At a row of weight 1, in the units of the kernel on the metric's places.
     automatic
         Whether the smoothing was chosen. Only then are outliers left out.
+    gradient_smoothing
+        That of an observed derivative by the metric's places.
     """
 
     outputs: tuple[int, ...]
@@ -75,6 +79,7 @@ class Settings:
     metric: Metric
     smoothing: float
     automatic: bool
+    gradient_smoothing: float = 0.0
 
     def __check__(self) -> None:
         require(len(set(self.outputs)) == len(self.outputs), "an output is listed twice")
@@ -89,7 +94,7 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """The caller's settings. A `kernel` or `smoothing` of None is to be chosen.
+    """The caller's settings. Those that are None are to be chosen.
 
     `scale` is a metric, or the name of the rule that finds one.
     """
@@ -97,6 +102,7 @@ class Request:
     kernel: Kernel | None
     smoothing: float | None
     scale: Metric | str
+    gradient_smoothing: float | None = None
 
     @classmethod
     def read(cls, kernel: Any, smoothing: Any, scale: Any, encoder: PlainEncoder) -> "Request":
@@ -112,16 +118,31 @@ class Request:
             )
         return cls(kernel, smoothing, _read_scale(scale, encoder))
 
+    def with_gradients(self, kernel: Any, gradient_smoothing: Any) -> "Request":
+        """For a fit with gradients, given those two arguments of `fit_spline`."""
+        chosen = Kernel.classical(3) if kernel is None and self.kernel else self.kernel
+        if chosen is not None:
+            require_differentiable(chosen)
+        if gradient_smoothing is None:
+            gradient_smoothing = "auto" if self.smoothing is None else 0.0
+        number = _read_smoothing(gradient_smoothing, "gradient_smoothing")
+        return replace(self, kernel=chosen, gradient_smoothing=number)
 
-def _read_smoothing(smoothing: Any) -> float | None:
+    @classmethod
+    def repeating(cls, settings: Settings) -> "Request":
+        """The request that leaves nothing to choose."""
+        return cls(
+            settings.kernel, settings.smoothing, settings.metric, settings.gradient_smoothing
+        )
+
+
+def _read_smoothing(smoothing: Any, name: str = "smoothing") -> float | None:
     if isinstance(smoothing, str):
         if smoothing == "auto":
             return None
-    elif (number := read(smoothing, "smoothing")[0]).ndim == 0 and 0 <= float(number) < math.inf:
+    elif (number := read(smoothing, name)[0]).ndim == 0 and 0 <= float(number) < math.inf:
         return float(number)
-    raise InputError(
-        f"`smoothing` is {smoothing!r}; pass 'auto', or one number that is not negative"
-    )
+    raise InputError(f"`{name}` is {smoothing!r}; pass 'auto', or one number that is not negative")
 
 
 def _read_scale(scale: Any, encoder: PlainEncoder) -> Metric | str:

@@ -34,6 +34,8 @@ MISS = 1e-5
 class SplineSolver(Protocol):
     """One way of solving `Equations`. Variances are those at unit amplitude."""
 
+    equations: "Equations"
+
     @property
     def free(self) -> Array:
         """The ``(..., 1, 1)`` count of polynomial terms that nothing penalises."""

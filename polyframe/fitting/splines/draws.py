@@ -1,0 +1,32 @@
+"""Draws of one part's functions, given the data."""
+
+import numpy as np
+
+from polyframe.backend.arrays import Array
+from polyframe.fitting.splines.part import Part
+from polyframe.operators.splines.draws import ErrorDraws
+from polyframe.storage import carried
+
+
+class PartDraws:
+    """`count` draws of each output. Their errors have the part's calibrated variance."""
+
+    def __init__(self, part: Part, random: np.random.Generator, count: int) -> None:
+        backend, solver = part.operator.backend, part.package.solver
+        self._part = part
+        self._shape = count, part.operator.outputs
+        for_errors, for_cells = random.spawn(2)
+        unknown = None
+        if part.unobserved is not None:
+            on_host = carried(part.unobserved, backend.to_numpy)
+            cells = on_host.drawn(solver.equations.rows, count, for_cells)
+            unknown = backend.asarray(cells.reshape(len(cells), -1))
+        self._errors = ErrorDraws(solver, count * part.operator.outputs, for_errors, unknown)
+
+    def __call__(self, features: Array) -> Array:
+        """Map float64 ``(r, e)`` to ``(r, count, m)``."""
+        part, xp = self._part, self._part.operator.backend.xp
+        places = part.settings.metric(features)
+        amplitude, _ = part.amplitudes(places, part.operator.block_variance(places))
+        errors = xp.reshape(self._errors(places), (places.shape[0], *self._shape))
+        return part.values(features)[:, None, :] + xp.sqrt(amplitude)[:, None, :] * errors
