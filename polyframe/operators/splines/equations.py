@@ -18,7 +18,7 @@ import numpy as np
 from polyframe.backend.arrays import Array, HostArray, join
 from polyframe.backend.base import Backend
 from polyframe.errors import FactorisationError
-from polyframe.operators.splines.dipoles import WithDipoles, dipole_weights
+from polyframe.operators.splines.dipoles import WithDipoles
 from polyframe.operators.splines.frame import Frame
 from polyframe.operators.splines.gradients import Gradients
 from polyframe.operators.splines.kernel import Kernel
@@ -132,37 +132,50 @@ class Equations:
         xp = self.backend.xp
         return xp.eye(size, dtype=xp.float64, device=self.backend.device)
 
+    @cached_property
+    def sites(self) -> Array:
+        """The centres, and then the places of gradients unless they are the centres."""
+        xp, centres, places = self.backend.xp, self.centres, self.places
+        if places is None or (places.shape == centres.shape and bool(xp.all(places == centres))):
+            return centres
+        return xp.concat([centres, places])
+
+    @property
+    def spacing(self) -> float:
+        """About the distance between rows, if they filled the frame."""
+        return float(self.rows ** (-1 / self.centres.shape[-1]))
+
+    def sources(self, weights: Array) -> tuple[Array, Array | None]:
+        """Given the weights of the rows: the ``(s, m)`` ones of `sites`, and any dipoles there."""
+        if self.places is None:
+            return weights, None
+        xp, k = self.backend.xp, self.centres.shape[0]
+        poles, dipoles = weights[:k, :], self._moments(weights[k:, :]).mT
+        if self.sites.shape[0] == k:
+            return poles, dipoles
+        no_dipoles = xp.zeros((k, *dipoles.shape[1:]), dtype=xp.float64, device=weights.device)
+        return xp.concat([poles, 0 * dipoles[..., 0]]), xp.concat([no_dipoles, dipoles])
+
     def spline(
-        self,
-        centres: Array,
-        weights: Array,
-        beta: Array,
-        error: HostArray | None = None,
-        tracked: bool = False,
+        self, centres: Array, weights: Array, beta: Array, tracked: bool = False
     ) -> Spline | WithDipoles:
-        """The spline with this system's kernel, and a weight for each row. See `Spline`."""
+        """The spline with this system's kernel, and a weight for each row."""
         backend, k = self.backend, centres.shape[-2]
         tracked = tracked or backend.tracked(centres, weights, beta)
-        own = weights if self.places is None else weights[:k, :]
-        spline = Spline(backend, self.radial, self.tail, centres, own, beta, tracked, error)
         if self.places is None:
-            return spline
-        factors = centres.shape[-1] + 1
-        dipoles = self.dipoles(weights[k:, :])
-        no_tail = Tail(backend, factors - 1, -1), backend.xp.zeros_like(dipoles[:1, :])
-        error = None if error is None else np.tile(error, factors) / factors
-        parts = self.radial.slope, no_tail[0], self.places, dipoles, no_tail[1]
-        return WithDipoles(backend, spline, Spline(backend, *parts, tracked, error))
+            return Spline(backend, self.radial, self.tail, centres, weights, beta, tracked)
+        spline = Spline(backend, self.radial, self.tail, centres, weights[:k, :], beta, tracked)
+        moments = self._moments(weights[k:, :])
+        return WithDipoles(backend, self.radial, spline, self.places, moments, tracked)
 
-    def dipoles(self, weights: Array) -> Array:
-        """`dipole_weights`, given the ``(c, m)`` weights of the observed derivatives."""
+    def _moments(self, weights: Array) -> Array:
+        """Spread the ``(c, m)`` weights of the observed derivatives out to ``(g, n, m)``."""
         assert self.places is not None
         backend, xp, (g, n) = self.backend, self.backend.xp, self.places.shape
         source = np.full(g * n, len(self.observed))
         source[self.observed] = np.arange(len(self.observed))
         padded = xp.concat([weights, xp.zeros_like(weights[:1, :])])
-        moments = xp.reshape(xp.take(padded, backend.asarray(source), axis=0), (g, n, -1))
-        return dipole_weights(backend, self.places, moments)
+        return xp.reshape(xp.take(padded, backend.asarray(source), axis=0), (g, n, -1))
 
     def derivative_rows(self, jacobian: Array) -> Array:
         """The ``(c, m)`` observed entries of a ``(g, m, n)`` Jacobian at the places."""
@@ -181,14 +194,15 @@ class Equations:
 
     def scale(self, values: Array) -> Array:
         """What each of the ``(..., k, m)`` values' misses is measured in: about their range."""
-        backend, xp, (k, n) = self.backend, self.backend.xp, self.centres.shape[-2:]
+        backend, xp, k = self.backend, self.backend.xp, self.centres.shape[-2]
         if self.places is None:
             return value_range(backend, values)
         spread = xp.max(values[:k, :], axis=0) - xp.min(values[:k, :], axis=0)
         steepest = xp.max(xp.abs(values[k:, :]), axis=0)
-        spacing = self.rows ** (-1 / n)
-        is_value = self.observations.is_value(backend)
-        return spread + steepest * (1 + (spacing - 1) * is_value) + float(np.finfo(float).tiny)
+        of_values = spread + self.spacing * steepest + float(np.finfo(float).tiny)
+        return xp.where(
+            self.observations.is_value(backend) > 0, of_values, of_values / self.spacing
+        )
 
     def missed(self, error: float) -> FactorisationError:
         """The error for a solution that misses by so much."""

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from polyframe.backend.arrays import Array, by_rows, gather, join, members
+from polyframe.backend.arrays import Array, by_columns, by_rows, gather, members
 from polyframe.backend.base import Backend
 from polyframe.backend.radial import Radial
 from polyframe.operators.splines.tail import Tail
@@ -41,28 +41,48 @@ class Observations(NamedTuple):
         return values * self.is_value(backend) + tail.basis_along(self.places, self.directions)
 
 
-def covariance(
-    backend: Backend, radial: Radial, rows: Observations, columns: Observations
-) -> Array:
-    """phi between two sets, differentiated along the directions of both."""
-    xp, x, c = backend.xp, rows.places, columns.places
-    u, v = (
-        xp.zeros_like(o.places) if o.directions is None else o.directions for o in (rows, columns)
-    )
-    a, b = rows.is_value(backend), columns.is_value(backend)
-    squared = sum((x[..., j : j + 1] - c[..., j : j + 1].mT) ** 2 for j in range(x.shape[-1]))
+class Covariance:
+    """Maps `Observations` to phi between them and the `columns`, differentiated along both.
 
-    def outer(left: list[Array], right: list[Array]) -> Array:
-        return join(xp, left, -1) @ join(xp, right, -1).mT
+    With d = x - c, theta for phi's slope and theta' for the next, a row that observes a times the
+    value plus the derivative along u has this covariance with a column that has b and v:
 
-    ux, vc = xp.sum(u * x, axis=-1, keepdims=True), xp.sum(v * c, axis=-1, keepdims=True)
-    # With d = x - c, the slope's factor is b (u . d) - a (v . d) - u . v.
-    total = outer([ux, u, a * x, a], [b, -b * c - v, -v, vc])
-    total = total * backend.radial(radial.slope, squared + 0.0)
-    if rows.directions is not None and columns.directions is not None:
-        both = outer([ux, u], [xp.ones_like(b), -c]) * outer([x, xp.ones_like(a)], [v, -vc])
-        total = total - both * backend.radial(radial.slope.slope, squared + 0.0)
-    return total + backend.radial(radial, squared) * (a * b.mT)
+        a b phi + theta (b u . d - a v . d - u . v) - theta' (u . d) (v . d)
+
+    Each factor of phi or of a slope has low rank, and so is one matrix product.
+    """
+
+    def __init__(self, backend: Backend, radial: Radial, columns: Observations) -> None:
+        xp, c, v = backend.xp, columns.places, columns.directions
+        self._backend, self._radial = backend, radial
+        self._is_sloped = v is not None
+        self._coordinates = by_columns(xp, c)
+        b = columns.is_value(backend)
+        v = xp.zeros_like(c) if v is None else v
+        vc = xp.sum(v * c, axis=-1, keepdims=True)
+        self._b = b.mT
+        self._of_theta = xp.concat([b, -b * c - v, -v, vc], axis=-1).mT
+        self._along_u = xp.concat([xp.ones_like(b), -c], axis=-1).mT
+        self._along_v = xp.concat([v, -vc], axis=-1).mT
+
+    def __call__(self, rows: Observations) -> Array:
+        backend, xp, radial, x = self._backend, self._backend.xp, self._radial, rows.places
+        a = rows.is_value(backend)
+        u = xp.zeros_like(x) if rows.directions is None else rows.directions
+        ux = xp.sum(u * x, axis=-1, keepdims=True)
+        squared = (x[..., :1] - self._coordinates[..., :1, :]) ** 2
+        for j in range(1, x.shape[-1]):
+            squared += (x[..., j : j + 1] - self._coordinates[..., j : j + 1, :]) ** 2
+
+        total = xp.concat([ux, u, a * x, a], axis=-1) @ self._of_theta
+        total *= backend.radial(radial.slope, squared + 0.0)
+        if rows.directions is not None and self._is_sloped:
+            both = xp.concat([ux, u], axis=-1) @ self._along_u
+            both *= xp.concat([x, xp.ones_like(a)], axis=-1) @ self._along_v
+            both *= backend.radial(radial.slope.slope, squared + 0.0)
+            total -= both
+        total += backend.radial(radial, squared) * (a @ self._b)
+        return total
 
 
 def covariance_matrix(
@@ -73,10 +93,13 @@ def covariance_matrix(
         return backend.kernel_matrix(radial, rows.places, diagonal, left, right)
     xp, k = backend.xp, rows.places.shape[-2]
     index = xp.arange(k, device=backend.device)
+    covariance = Covariance(backend, radial, rows)
 
     def block(places: Array, directions: Array, diagonal: Array, left: Array, row: Array) -> Array:
-        matrix = covariance(backend, radial, Observations(places, directions), rows)
-        return matrix + left @ right.mT + xp.where(row == index, diagonal, 0.0)
+        matrix = covariance(Observations(places, directions))
+        matrix += left @ right.mT
+        matrix += xp.where(row == index, diagonal, 0.0)
+        return matrix
 
     step = backend.chunk // (4 * k * members(rows.places))
     return by_rows(xp, block, [*rows, diagonal, left, index[:, None]], step, backend)

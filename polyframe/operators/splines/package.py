@@ -21,6 +21,7 @@ from polyframe.operators.splines.costs import can_factorise, is_iterative_quicke
 from polyframe.operators.splines.dipoles import WithDipoles
 from polyframe.operators.splines.equations import Equations, SplineSolver
 from polyframe.operators.splines.extended import Extended, can_extend
+from polyframe.operators.splines.fast import FastSpline
 from polyframe.operators.splines.frame import DEFAULT_CUTOFF, Frame
 from polyframe.operators.splines.gradients import Gradients, require_differentiable
 from polyframe.operators.splines.iterative.solver import Iterative
@@ -31,6 +32,9 @@ from polyframe.operators.splines.spline import Spline
 from polyframe.operators.splines.system import System
 from polyframe.operators.splines.tail import tail_terms
 from polyframe.storage import Flag, Floats, Maybe, Nested, require, stored
+
+_FEW_PAIRS, _FEW_CENTRES = 10**7, 300
+"""With no more, the direct sum is done before a fast one could be planned."""
 
 
 @stored(
@@ -171,9 +175,8 @@ class Package(RandomFunction):
         if self._gradients is None:
             return None
         slopes = self._gradients.slopes
-        return self._copy(self._gradients.places), self._copy(
-            slopes[:, 0, :] if self._flat else slopes
-        )
+        slopes = slopes[:, 0, :] if self._flat else slopes
+        return self._copy(self._gradients.places), self._copy(slopes)
 
     @property
     def method(self) -> str:
@@ -381,15 +384,20 @@ class Package(RandomFunction):
         xp, equations = self._backend.xp, self._equations
         arrays = (equations.given[0], self._weights, self._beta)
         centres, weights, beta = (xp.astype(array, dtype, copy=False) for array in arrays)
-        error = None
-        if not tracked and self._has_fast_sum and dtype == xp.float64:
-            scale = xp.min(equations.scale(self._observed), axis=0)
-            error = self._backend.to_numpy(scale) * (1e-6 if self._iterative else 1e-9)
-        return equations.spline(centres, weights, beta, error, tracked)
+        return equations.spline(centres, weights, beta, tracked)
 
-    @property
-    def _has_fast_sum(self) -> bool:
-        return not self._stack and self.inputs <= MAX_INPUTS and self._equations.rows > 500
+    @cached_property
+    def _fast(self) -> FastSpline:
+        backend, equations = self._backend, self._equations
+        scale = backend.to_numpy(backend.xp.min(equations.scale(self._observed), axis=0))
+        share = 1e-6 if self._iterative else 1e-9
+        return FastSpline(equations, self._weights, self._beta, share * scale)
+
+    def _is_fast(self, X: Array) -> bool:
+        """Whether the fast multipole method applies, and is quicker than the direct sum."""
+        rows = math.prod(X.shape[:-1])
+        many = rows * self._equations.rows > _FEW_PAIRS and self._equations.rows > _FEW_CENTRES
+        return many and not self._stack and self.inputs <= MAX_INPUTS and self._fast.pays(rows)
 
     @cached_property
     def _splines(self) -> dict[Any, Spline | WithDipoles]:
@@ -397,15 +405,18 @@ class Package(RandomFunction):
 
     @cached_property
     def _reach(self) -> float:
-        if self._gradients is not None or (self._has_fast_sum and self._equations.rows > 2000):
+        if self._gradients is not None:
             return 0.0
         radial = self._frame.radial(self._kernel)
         solution = self._values, self._weights, self._beta
         return single_reach(self._backend, radial, self._degree or 2, *solution)
 
-    def _enter(self, X: Array, *others: Array) -> tuple[Spline | WithDipoles, Array]:
+    def _enter(self, X: Array, *others: Array) -> tuple[Spline | WithDipoles | FastSpline, Array]:
         """The query in the frame, and the spline, in the cheapest dtype that is accurate."""
         backend, xp, x = self._backend, self._backend.xp, self._frame(X)
+        tracked = backend.tracked(X, self._weights, *others)
+        if not tracked and self._is_fast(X):
+            return self._fast, x
         # For a few pairs, the check would take longer than float32 saves.
         if (
             X.dtype != x.dtype
@@ -415,7 +426,7 @@ class Package(RandomFunction):
             far = squared_norms(xp, backend.detach(x)) > self._reach**2
             if not backend.largest(xp.astype(far, xp.float32)):
                 x = xp.astype(x, xp.float32)
-        if backend.tracked(X, self._weights, *others):  # a graph belongs to one call
+        if tracked:  # a graph belongs to one call
             return self._make_spline(x.dtype, tracked=True), x
         if (spline := self._splines.get(x.dtype)) is None:
             spline = self._splines[x.dtype] = self._make_spline(x.dtype, tracked=False)

@@ -1,25 +1,19 @@
 """Evaluating and differentiating a solved spline, in its own frame."""
 
-import math
 from collections.abc import Callable
 from functools import cached_property, partial
 
-from polyframe.backend.arrays import Array, HostArray, by_columns, by_rows, lift, members
+from polyframe.backend.arrays import Array, by_columns, by_rows, lift, members
 from polyframe.backend.base import Backend
-from polyframe.backend.multipole import MAX_INPUTS, FastExpansion
 from polyframe.backend.radial import Radial
 from polyframe.backend.sums import Expansion, Pairwise
 from polyframe.operators.splines.tail import Tail
-
-_FEW_PAIRS = 10**7
-"""Under so many, the direct sum is done before a tree could be planned."""
 
 
 class Spline:
     """``phi(x, centres) @ weights + P(x) @ beta``, in the one dtype of those arrays.
 
-    `tracked` says that automatic differentiation may follow them or the queries. Given the ``(m,)``
-    `error` that its values may have, large queries are summed by the fast multipole method.
+    `tracked` says that automatic differentiation may follow them or the queries.
     """
 
     def __init__(
@@ -31,27 +25,16 @@ class Spline:
         weights: Array,
         beta: Array,
         tracked: bool = False,
-        error: HostArray | None = None,
     ) -> None:
         self._backend = backend
         self._tail = tail
         self._beta = beta
         self._tracked = tracked
-        self._error = error
         self._expansion = Expansion(radial, centres, weights, tail.lifted(beta))
 
-    def values(self, X: Array) -> Array:
-        """Map ``(..., r, n)`` to ``(..., r, m)``."""
-        return self._fast_jet(X, 0) if self._is_fast(X) else self._values(X)
-
-    def vjp(self, X: Array, G: Array) -> Array:
-        """The ``(..., r, n)`` gradient of ``sum(G * values(X))``."""
-        if self._is_fast(X):
-            return self._backend.xp.sum(G[..., None] * self._fast_jet(X, 1), axis=-2)
-        return self._vjp(X, G)
-
     @cached_property
-    def _values(self) -> Callable[[Array], Array]:
+    def values(self) -> Callable[[Array], Array]:
+        """Maps ``(..., r, n)`` to ``(..., r, m)``."""
         main = self._sum(self._expansion)
         if self._tail.is_curved:
             tail, beta = self._tail, self._beta
@@ -59,7 +42,8 @@ class Spline:
         return main
 
     @cached_property
-    def _vjp(self) -> Callable[[Array, Array], Array]:
+    def vjp(self) -> Callable[[Array, Array], Array]:
+        """Maps X and G to the ``(..., r, n)`` gradient of ``sum(G * values(X))``."""
         main = self._backend.kernel_gradient(self._expansion)
         if self._tail.is_curved:
             tail, beta = self._tail, self._beta
@@ -69,10 +53,8 @@ class Spline:
     def jacobian(self, X: Array) -> Array:
         """Map ``(..., r, n)`` to ``(..., r, m, n)``."""
         xp, tail = self._backend.xp, self._expansion.tail
-        if self._is_fast(X):
-            return self._fast_jet(X, 1)
         if self._beta.shape[-1] == 1:
-            return self._vjp(X, xp.ones_like(X[..., :1]))[..., None, :]
+            return self.vjp(X, xp.ones_like(X[..., :1]))[..., None, :]
         sums = self._moments(X)  # P1 (45) is x * sum(theta * weights) - sum(theta * weights * c)
         along = sums[..., :1] + 2 * tail[..., None, -1, :, None]
         J = X[..., None, :] * along - sums[..., 1:] + tail[..., None, 1:-1, :].mT
@@ -81,42 +63,11 @@ class Spline:
     def hessian(self, X: Array) -> Array:
         """Map ``(..., r, n)`` to ``(..., r, m, n, n)``."""
         xp, n, m = self._backend.xp, X.shape[-1], self._beta.shape[-1]
-        if self._is_fast(X):
-            return self._fast_jet(X, 2)
         curvature, isotropic = self._second
         level = isotropic(X) + 2 * self._expansion.tail[..., -1:, :]
         H = xp.reshape(curvature(X), (*level.shape[:-1], m, n, n))
         H = H + level[..., None, None] * xp.eye(n, dtype=X.dtype, device=self._backend.device)
         return H + self._tail.curved_hessian(X, self._beta) if self._tail.is_curved else H
-
-    def _is_fast(self, X: Array) -> bool:
-        """Whether the fast multipole method applies, and is quicker than the direct sum."""
-        if self._error is None or self._tracked:
-            return False
-        centres, weights, _ = self._expansion.arrays
-        rows = math.prod(X.shape[:-1])
-        if rows * centres.shape[-2] < _FEW_PAIRS or X.shape[-1] > MAX_INPUTS:
-            return False
-        return weights.ndim == 2 and self._fast.pays(rows)
-
-    @cached_property
-    def _fast(self) -> FastExpansion:
-        assert self._error is not None
-        expansion = self._expansion
-        return FastExpansion(self._backend, expansion.radial, *expansion.arrays[:2], self._error)
-
-    @cached_property
-    def _polynomial(self) -> "Spline":
-        """The tail alone, with one centre that has no weight."""
-        centres, weights, _ = self._expansion.arrays
-        parts = centres[:1, :], 0 * weights[:1, :], self._beta
-        return Spline(self._backend, Radial(5), self._tail, *parts)
-
-    def _fast_jet(self, X: Array, derivative: int) -> Array:
-        xp, tail = self._backend.xp, self._polynomial
-        sums = self._fast(xp.reshape(X, (-1, X.shape[-1])), derivative)
-        polynomial = (tail.values, tail.jacobian, tail.hessian)[derivative](X)
-        return polynomial + xp.reshape(sums, polynomial.shape)
 
     def _sum(self, expansion: Expansion) -> Callable[[Array], Array]:
         if self._tracked:

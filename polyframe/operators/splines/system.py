@@ -10,7 +10,7 @@ from polyframe.backend.solvers import Solver
 from polyframe.backend.sums import Pairwise
 from polyframe.errors import FactorisationError
 from polyframe.operators.splines.equations import MISS, Equations
-from polyframe.operators.splines.observations import Observations, covariance, covariance_matrix
+from polyframe.operators.splines.observations import Covariance, Observations, covariance_matrix
 from polyframe.operators.splines.split import Split
 from polyframe.operators.splines.tail import tail_terms
 
@@ -110,8 +110,8 @@ class System:
         basis = equations.tail.basis(x)
         if equations.places is None:
             return Pairwise(self._backend, equations.radial, equations.given[0])(x), basis
-        pair = Observations(x), equations.observations
-        return covariance(self._backend, equations.radial, *pair), basis
+        covariance = Covariance(self._backend, equations.radial, equations.observations)
+        return covariance(Observations(x)), basis
 
     def energy(self, Y: Array, h: Array) -> Array:
         """The product of each row of ``[Y, h]`` with its own solution, for half the work."""

@@ -9,7 +9,7 @@ import numpy as np
 from polyframe.backend.arrays import Array, HostArray, gather, join, squared_norms
 from polyframe.backend.kriging import JITTER, LEAST, MOST, trend_variances
 from polyframe.operators.splines.equations import Equations
-from polyframe.operators.splines.observations import Observations, covariance, covariance_matrix
+from polyframe.operators.splines.observations import Covariance, Observations, covariance_matrix
 from polyframe.operators.splines.tail import Tail, tail_terms
 
 
@@ -62,7 +62,7 @@ class Field:
         if rows.directions is None:
             to_origin = backend.radial(self.radial, squared_norms(xp, rows.places))
         else:
-            to_origin = covariance(backend, self.radial, rows, zero)
+            to_origin = Covariance(backend, self.radial, zero)(rows)
 
         terms = rows.basis(backend, Tail(backend, n, len(self.trend)))[..., 1:]
         sizes = np.diff([tail_terms(n, d) for d in range(len(self.trend) + 1)]).astype(int)

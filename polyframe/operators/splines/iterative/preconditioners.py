@@ -16,7 +16,7 @@ from polyframe.operators.splines.iterative.field import Field, Sites
 from polyframe.operators.splines.split import Split
 
 _NEIGHBOURS = {1: 8, 2: 32, 3: 48}
-_BLOCKS = ((32, 224), (64, 704), (256, 1792))
+_BLOCKS = ((64, 224), (64, 704), (256, 1792))
 """The sizes of groups, and their counts of neighbours."""
 _TRIAL = 12
 """The iterations that a preconditioner has before it is judged."""
@@ -93,4 +93,5 @@ class Preconditioners:
             others[kept] = np.linalg.svd(backend.to_numpy(constant)[kept])[0][:, 1:]
             self._trend = xp.linalg.qr(factor.times(split.U @ backend.asarray(others)))[0]
         signs = np.random.default_rng(0).integers(0, 2, (self._equations.rows, 1)) * 2.0 - 1
+        signs[self._equations.centres.shape[0] :] /= self._equations.spacing
         self.trace = xp.sum(factor.times(backend.asarray(signs)) ** 2)  # Hutchinson's estimate
