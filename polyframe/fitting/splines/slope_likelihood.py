@@ -10,7 +10,7 @@ from polyframe.backend.choice import host
 from polyframe.backend.radial import Radial
 from polyframe.fitting.splines.sampling import neighbourhoods
 from polyframe.fitting.splines.slopes import Observed
-from polyframe.operators.splines.observations import Observations, covariance
+from polyframe.operators.splines.observations import Covariance, Observations
 from polyframe.operators.splines.tail import Tail
 
 _ONE_BLOCK, _BLOCK, _BLOCKS = 500, 200, 6
@@ -76,7 +76,7 @@ class Block:
         """``(k, k)``, by the trial's places, with the noise."""
         places = (self.places - self.places.mean(axis=0)) * trial.stretch
         observed = Observations(places, self.directions)
-        matrix = covariance(host(), trial.radial, observed, observed)
+        matrix = Covariance(host(), trial.radial, observed)(observed)
         rounding = _JITTER * len(matrix) * np.abs(matrix).max(axis=1)
         noise = np.where(self.is_value, trial.noise, trial.slope_noise) / self.weights
         return np.asarray(matrix + np.diag(noise + rounding))
