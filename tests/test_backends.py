@@ -59,6 +59,14 @@ def test_import_is_light():
     loaded = python("import json, sys, polyframe; print(json.dumps(list(sys.modules)))")
     heavy = {"torch", "cupy", "numba", "llvmlite", "sklearn", "scipy", "matplotlib", "rich"}
     assert not heavy.intersection(loaded)
+    assert not [name for name in loaded if name.startswith("polyframe.fitting")]
+
+
+def test_a_new_process_opens_a_file_and_has_every_public_name(field, tmp_path):
+    pf.fit_domain(field[0]).save(path := tmp_path / "domain")
+    code = f"import json, polyframe as pf; inputs = pf.load({str(path)!r}).inputs\n"
+    code += "print(json.dumps([inputs, all(hasattr(pf, name) for name in pf.__all__)]))"
+    assert python(code) == [2, True]
 
 
 def test_using_one_backend_imports_no_other_plugin(plugins):

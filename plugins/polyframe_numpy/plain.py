@@ -40,6 +40,9 @@ class PlainBackend(Backend):
     def serial(self) -> AbstractContextManager[object]:
         return blas_threads(1)
 
+    def largest(self, array: Array) -> float:
+        return float(np.maximum.reduce(array, axis=None))
+
     def cholesky(self, matrix: Array) -> Factor:
         from polyframe_numpy.solvers import cholesky
 

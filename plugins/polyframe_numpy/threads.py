@@ -84,6 +84,9 @@ def blas_threads(count: int) -> Iterator[None]:
         yield
         return
     blas = _blas(len(sys.modules))
+    if all(library.num_threads == count for library in blas.every.lib_controllers):
+        yield
+        return
     with ExitStack() as restore:
         restore.callback(setattr, _this, "granted", _this.granted)
         _this.granted = thread_count()

@@ -1,12 +1,13 @@
 """phi in a fused kernel: its constants, and a schedule for a tile of squared distances."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from polyframe.backend.arrays import HostArray
 from polyframe.backend.radial import Radial
-from polyframe.formulas.radial import Form, Numbers, mend_zero, phi
+from polyframe.formulas.radial import Form, Numbers, Terms, mend_zero, phi
 from polyframe_numpy.jit.arithmetic import VectorArithmetic, nats
 from polyframe_numpy.jit.tracing import Trace
 from polyframe_numpy.jit.values import Memory, Value
@@ -23,11 +24,21 @@ def spare_vectors(count: int) -> int:
 
 def phi_numbers(radial: Radial, dtype: np.dtype[Any]) -> HostArray:
     """The ``(..., 1, Phi.NUMBERS)`` constants that `Phi` reads, with the stack of the shift."""
-    squared_shift = np.square(radial.shift, dtype=float)
+    if radial.shifts:
+        return _table(radial.terms, radial.shift, dtype)
+    return _shared_table(radial.terms, radial.shift, dtype)
+
+
+def _table(terms: Terms, shift: HostArray | float, dtype: np.dtype[Any]) -> HostArray:
+    squared_shift = np.square(shift, dtype=float)
     table = np.empty((*squared_shift.shape[:-2], 1, Phi.NUMBERS), dtype)
     table[..., :1] = squared_shift + np.finfo(dtype).smallest_normal  # so that zero has a logarithm
-    table[..., 1:] = radial.terms.numbers(nats(dtype))
+    table[..., 1:] = terms.numbers(nats(dtype))
+    table.flags.writeable = False
     return table
+
+
+_shared_table = lru_cache(64)(_table)
 
 
 class Phi:

@@ -26,7 +26,9 @@ class Fused:
         check_layout("weights", expansion.weights, self._dtype, k, m)
         check_layout("tail", expansion.tail, self._dtype, n + 2, m)
 
-        radial = replace(expansion.radial, derivative=expansion.radial.derivative + KINDS[kind])
+        radial = expansion.radial
+        for _ in range(KINDS[kind]):
+            radial = radial.slope
         cusp = kind == "curvature" and radial.order <= 2
         fixed = (size if size <= UNROLLED else None for size in (n, m))
         self._kernel = partial(kernel, kind, radial.form, cusp, self._dtype, *fixed)
