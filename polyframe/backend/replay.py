@@ -1,6 +1,5 @@
 """Replaying a training step as a CUDA graph, which saves launching each of its kernels."""
 
-import logging
 from collections.abc import Callable, Sequence
 from threading import Lock
 from typing import TypeAlias
@@ -14,8 +13,6 @@ Capture: TypeAlias = Callable[[Callable[[], None]], Callable[[], object]]
 
 _capturing = Lock()
 """Neither Torch nor CuPy can be trusted with two captures at once."""
-
-_log = logging.getLogger("polyframe")
 
 
 class Replay:
@@ -49,7 +46,6 @@ class Replay:
         if any(xp.any(new != old) for new, old in zip(self._kept, state, strict=True)):
             self._next = self._replay
             return list(self._kept)
-        _log.info("a CUDA graph left the state as it was, so training goes on without it")
         self._next = self._step
         return self._step(state, *arrays)
 
