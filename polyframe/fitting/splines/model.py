@@ -88,9 +88,10 @@ class SplineModel(Model, RandomFunction):
             return self._copy(backend.asarray(np.unique(self._rows.X, axis=0)))
         places, rows = part.operator.centres, part.settings.metric.rows  # type: ignore[attr-defined]
         places = backend.asarray(places)
-        if part.settings.metric.is_diagonal:
-            return self._copy(places / rows)
-        return self._copy(backend.xp.linalg.solve(rows, places.mT).mT)
+        with backend.scope():
+            if part.settings.metric.is_diagonal:
+                return self._copy(places / rows)
+            return self._copy(backend.xp.linalg.solve(rows, places.mT).mT)
 
     def grid(self, spacing: Any, region: Any = None, *, chunks: Any = None) -> Any:
         """An xarray Dataset of the outputs, called "value" if they have no names, and their "std".
