@@ -13,7 +13,9 @@ from benchmarks import timing
 from benchmarks.cpu import KERNEL, problem
 from benchmarks.timing import row
 from polyframe.backend.choice import load
-from polyframe.fitting.cascades.network import Network
+from polyframe.fitting.cascades.losses import Squared
+from polyframe.fitting.cascades.network import Network, Parameters
+from polyframe.fitting.cascades.recipe import SMOOTH
 from polyframe.fitting.cascades.trainers import Preconditioned
 from polyframe_torch.backend import TorchBackend
 
@@ -102,14 +104,16 @@ def training():
         def place(array):
             return backend.asarray(np.array(array, dtype))
 
-        network = Network(backend, 28, (0, 0), [*[200] * 19, 1])
-        trainer, start = Preconditioned(network, labelled=False, thrift=0), network.initial(random)
-        state = trainer.start([place(values[None]) for values in start], place([0]))
-        batch = place(rows), place(1e-3)
+        network = Network(backend, 28, 0, [*[200] * 19, 1])
+        trainer = Preconditioned(network, Squared(), SMOOTH, group_lasso=0)
+        values = [place(own[None]) for own in network.initial(random, np.zeros((1, 1)))]
+        state = trainer.start(Parameters(values, place(np.ones((1, 1, 28))), None))
+        batch = place(rows), place([[0]]), place(1e-3)
 
         def steps():
+            nonlocal state
             for number in range(21, 41):
-                state[:] = trainer.step(state, *batch, number)
+                state = trainer.step(state, *batch, number)
 
         return best(steps) / 20
 

@@ -8,9 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import polyframe as pf
 from polyframe.backend.choice import host
-from polyframe.fitting.cascades.network import Network
+from polyframe.fitting.cascades.network import Network, Parameters
 
-QUICK = {"widths": [8], "epochs": 3}
+QUICK = {"widths": [8], "epochs": 3, "members": 3}
+SMALL = {"widths": [16, 16], "members": 3}
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +25,7 @@ def data():
 
 @pytest.fixture(scope="module")
 def model(data):
-    return pf.fit_cascade(*data[:2], widths=[16, 16], epochs=40)
+    return pf.fit_cascade(*data[:2], widths=[16, 16], epochs=40, members=6)
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,8 @@ def stepped():
     """A classifier whose classes alternate many times along one input, which needs profiles."""
     X = np.random.default_rng(0).random((3000, 2))
     labels = np.array(["a", "b", "c"])[(X[:, 0] * 40).astype(int) % 3]
-    fitted = pf.fit_cascade(X[:2500], labels[:2500], loss="cross-entropy", widths=[8], epochs=40)
+    settings = {"loss": "cross-entropy", "widths": [8], "epochs": 30, "members": 3}
+    fitted = pf.fit_cascade(X[:2500], labels[:2500], **settings)
     return fitted, X[2500:], labels[2500:]
 
 
@@ -73,7 +75,7 @@ def test_derivatives_are_in_the_callers_units(data, model, stepped):
 def test_smooth_data_gives_smooth_slopes(random, noise):
     X = random.uniform(-1, 1, (2200, 2))
     y = np.sin(3 * X[:, 0]) + X[:, 1] ** 2 + noise * random.normal(size=2200)
-    slopes = pf.fit_cascade(X[:2000], y[:2000], widths=[16, 16]).jacobian(X[2000:])
+    slopes = pf.fit_cascade(X[:2000], y[:2000], **SMALL).jacobian(X[2000:])
     true = np.c_[3 * np.cos(3 * X[2000:, 0]), 2 * X[2000:, 1]]
     assert np.linalg.norm(slopes - true) < (0.02 + noise) * np.linalg.norm(true)
 
@@ -98,7 +100,7 @@ def test_probabilities_are_calibrated(random):
     X = random.normal(size=(6000, 3))
     chance = 1 / (1 + np.exp(-2 * X[:, 0] * X[:, 1] - X[:, 2]))
     labels = random.random(6000) < chance
-    model = pf.fit_cascade(X[:4000], labels[:4000], loss="cross-entropy", widths=[16, 16])
+    model = pf.fit_cascade(X[:4000], labels[:4000], loss="cross-entropy", **SMALL)
     assert np.abs(model(X[4000:])[:, 1] - chance[4000:]).mean() < 0.04
 
 
@@ -106,12 +108,12 @@ def test_the_spread_grows_away_from_the_data(data, model):
     far = data[2] * [4, 1, 4, 1]
     assert (np.median(model.std(far), axis=0) > 2 * np.median(model.std(data[2]), axis=0)).all()
     with pytest.raises(pf.InputError, match="members"):
-        pf.fit_cascade(*data[:2], members=1, **QUICK).std(far)
+        pf.fit_cascade(*data[:2], validation=0, **QUICK | {"members": 1}).std(far)
 
 
 def test_pure_noise_is_not_learned(random):
     X, y = random.normal(size=(2, 400, 5)), random.normal(size=400)
-    model = pf.fit_cascade(X[0], y, widths=[16, 16])
+    model = pf.fit_cascade(X[0], y, **SMALL)
     assert model.report.epoch < len(model.report.history)
     assert model(X[1]).std() < 0.3
 
@@ -126,16 +128,15 @@ def test_heavy_tails_and_a_stray_cell_do_no_harm(random):
     Z = random.normal(size=(2500, 2))
     X, y = np.c_[np.exp(2 * Z[:, 0]), Z[:, 1]], np.tanh(Z[:, 0]) * Z[:, 1]
     X[0, 1] = 1e12
-    assert (
-        relative_error(pf.fit_cascade(X[:2000], y[:2000], widths=[16, 16]), X[2000:], y[2000:])
-        < 0.15
-    )
+    assert relative_error(pf.fit_cascade(X[:2000], y[:2000], **SMALL), X[2000:], y[2000:]) < 0.15
 
 
 def test_weights(random, data):
     X = np.tile(random.random((600, 1)), (2, 1))
     y, weights = np.repeat([0.0, 1.0], 600) + X[:, 0], np.repeat([1, 3], 600)
-    assert pf.fit_cascade(X, y, weights=weights, widths=[4])([0.5]) == pytest.approx(1.25, abs=0.04)
+    assert pf.fit_cascade(X, y, weights=weights, widths=[4], epochs=14, members=6)(
+        [0.5]
+    ) == pytest.approx(1.25, abs=0.04)
     kept = np.arange(2000) % 3 > 0
     weighted = pf.fit_cascade(*data[:2], weights=kept, **QUICK)
     assert_array_equal(
@@ -170,17 +171,21 @@ def test_a_layer_is_a_true_package(data, model, random):
 
 
 def test_training_follows_the_true_gradient(random):
-    network = Network(host(), 2, (1, 5), [3, 3, 3, 2])
-    parameters = [random.normal(size=(2, *p.shape)) / 2 for p in network.initial(random)]
-    rows, G = random.random((2, 30, 4)), random.normal(size=(2, 30, 2))
-    rows[..., 2] = random.integers(0, 4, (2, 30))
-    for i, gradient in enumerate(network.forward(parameters, rows)[1](G)):
+    network = Network(host(), 1, 1, [3, 3, 3, 2])
+    values = [random.normal(size=(2, *p.shape)) / 2 for p in network.initial(random, 0)]
+    heights, gains = random.normal(size=(2, 2, 1, 5)) / 2, random.random((2, 1, 1))
+    rows, G = random.random((2, 30, 3)), random.normal(size=(2, 30, 2))
+    rows[..., 1] = random.integers(0, 4, (2, 30))
+    X, by_heights = network.enter(Parameters(values, gains, heights), rows)
+    (by_input, *_), by_layer = network.through(values, X)[1](G, True)
+    for i, gradient in enumerate([*network.grouped(by_layer), by_heights(by_input)]):
         h = 1e-6 * random.normal(size=gradient.shape)
-        up, down = (
-            network.forward([*parameters[:i], parameters[i] + d, *parameters[i + 1 :]], rows)[0]
-            for d in (h, -h)
-        )
-        assert np.sum(gradient * h) == pytest.approx(np.sum(G * (up - down)) / 2, rel=1e-5)
+        change = 0
+        for sign in (1, -1):
+            moved = [*values, heights]
+            moved[i] = moved[i] + sign * h
+            change += sign * network.scores(Parameters(moved[:-1], gains, moved[-1]), rows)
+        assert np.sum(gradient * h) == pytest.approx(np.sum(G * change) / 2, rel=1e-5)
 
 
 def test_tables_and_labels_as_people_hold_them(data):
@@ -211,9 +216,9 @@ def test_a_few_rows_and_a_constant_target(random, rows):
 @pytest.mark.parametrize(
     ("changed", "message"),
     [
-        ({"X": [[0, 1], [1, np.nan], [2, 0]]}, "`X` has nan in row 1, column 1"),
+        ({"X": [[0, 1], [1, np.inf], [2, 0]]}, "`X` has inf in row 1, column 1"),
         ({"Y": [0, 1]}, "3 rows"),
-        ({"Y": ["a", "b", "a"]}, "holds text; for labels"),
+        ({"Y": ["a", "b", "a"]}, "holds text .* labels"),
         ({"Y": ["a", None, "b"], "loss": "cross-entropy"}, "no label in row 1"),
         ({"Y": [0.5, 1.2, 3], "loss": "cross-entropy"}, "continuous"),
         ({"Y": [1, 1, 1], "loss": "cross-entropy"}, "one class"),
@@ -221,8 +226,10 @@ def test_a_few_rows_and_a_constant_target(random, rows):
         ({"widths": 32}, "for each layer"),
         ({"widths": [10**6] * 2}, "GB"),
         ({"validation": 1.5}, "share"),
-        ({"validation": ([[0, 1, 2]], [0])}, "inputs"),
-        ({"validation": ([[0, 1]], [1e30]), "epochs": 1}, "never finite"),
+        ({"validation": ([[0, 1, 2]], [0])}, "2 columns"),
+        ({"validation": ([[0, 1]], [[0, 1]])}, "2 outputs"),
+        ({"Y": [1, -1, 0], "loss": "poisson"}, "negative"),
+        ({"Y": [0, 0, 0], "loss": "poisson"}, "above 0"),
         ({"weights": [1, -1, 1]}, "negative"),
         ({"time_limit": 0}, "seconds"),
     ],
@@ -237,7 +244,9 @@ def test_copies_of_rows_do_not_make_a_classifier_overconfident(random):
     labels = (X[:, 0] + random.normal(size=4200) > 0).astype(int)
     losses = []
     for rows in (np.arange(200), np.tile(np.arange(200), 5)):
-        model = pf.fit_cascade(X[rows], labels[rows], loss="cross-entropy", members=4)
+        model = pf.fit_cascade(
+            X[rows], labels[rows], loss="cross-entropy", epochs=30, widths=[16], members=6
+        )
         losses.append(-np.log(model(X[200:])[np.arange(4000), labels[200:]]).mean())
     assert losses[1] < 1.1 * losses[0]
 

@@ -34,6 +34,7 @@ FITS = {
     "fit_domain": lambda X, _: pf.fit_domain(X).score,
     "fit_embedding": lambda X, _: pf.fit_embedding(X),
 }
+TAKE_GAPS = FITS["fit_domain"], FITS["fit_cascade"]
 every_fit = pytest.mark.parametrize("fit", FITS.values(), ids=FITS)
 
 
@@ -100,7 +101,7 @@ def test_the_value_and_gradient_at_a_centre(backend, field, dtype):
 @pytest.mark.parametrize("bad", [np.nan, np.inf, pd.NA])
 def test_a_missing_training_cell_is_named(whole, fit, bad):
     frame = pd.DataFrame(whole[0]).astype("Float64" if bad is pd.NA else float)
-    frame.iloc[7, 1] = np.inf if fit is FITS["fit_domain"] else bad  # it takes missing cells
+    frame.iloc[7, 1] = np.inf if fit in TAKE_GAPS else bad
     with pytest.raises(
         pf.InputError, match=r"`(X|centres|sample)` has (nan|inf) in row 7, column 1"
     ):
@@ -125,7 +126,7 @@ def test_nothing_is_cast_silently(whole, fit):
         (X * 1e200, "missing data, or change the units"),
         (X * 1e-200, "change the units"),
     ]:
-        if fit is FITS["fit_domain"] and type(odd) is not np.ndarray:
+        if fit in TAKE_GAPS and type(odd) is not np.ndarray:
             continue  # it takes missing cells and times
         if fit in (FITS["fit_embedding"], pf.fit_spline) and isinstance(odd, pd.DataFrame):
             continue

@@ -15,25 +15,29 @@ y = np.sin(3 * X[:, 0]) * X[:, 1]
 
 
 def fit(**settings):
-    return pf.fit_cascade(X, y, **{"widths": [16, 16], "epochs": 10} | settings)
+    return pf.fit_cascade(X, y, **{"widths": [16, 16], "epochs": 10, "members": 6} | settings)
 
 
 def test_the_seed_fixes_the_result_for_any_number_of_threads():
-    first = fit(seed=1, widths=[64] * 4)(X)
+    wide = {"widths": [96] * 3, "epochs": 2}
+    first = fit(seed=1, **wide)(X)
     with threadpool_limits(1):
-        assert_array_equal(fit(seed=1, widths=[64] * 4)(X), first)
-    assert not np.array_equal(fit(seed=2, widths=[64] * 4)(X), first)
+        assert_array_equal(fit(seed=1, **wide)(X), first)
+    assert not np.array_equal(fit(seed=2, **wide)(X), first)
 
 
-@pytest.mark.parametrize("stop", [1, 6])
+@pytest.mark.parametrize("stop", [1, 3])
 def test_a_checkpoint_resumes_exactly(backend, tmp_path, stop):
+    def brief(**settings):
+        return pf.fit_cascade(X[:100], y[:100], widths=[4], epochs=5, members=3, **settings)
+
     path, seen = tmp_path / "checkpoint", []
-    assert len(fit(checkpoint=path, callback=lambda e: e.number == stop).report.history) == stop
-    resumed, whole = fit(checkpoint=path, callback=seen.append), fit()
-    assert [epoch.number for epoch in seen] == list(range(stop + 1, 11))
+    assert len(brief(checkpoint=path, callback=lambda e: e.number == stop).report.history) == stop
+    resumed, whole = brief(checkpoint=path, callback=seen.append), brief()
+    assert [epoch.number for epoch in seen] == list(range(stop + 1, 6))
     assert resumed.report.history == whole.report.history
     assert_array_equal(resumed(X), whole(X))
-    assert_array_equal(fit(checkpoint=path)(X), whole(X))
+    assert_array_equal(brief(checkpoint=path)(X), whole(X))
 
 
 def test_a_foreign_checkpoint_is_refused_and_kept(tmp_path):
@@ -87,6 +91,9 @@ def test_a_sorted_mapped_file_trains_in_bounded_memory(monkeypatch, tmp_path, ra
     monkeypatch.setattr(batches, "_BUFFER", 2**20)
     monkeypatch.setattr(batches, "_SAMPLE", 2**18)
     monkeypatch.setattr("polyframe.fitting.cascades.table._CELLS", 2**17)
+    monkeypatch.setattr("polyframe.fitting.cascades.folds._MOST_HELD", 1000)
+    monkeypatch.setattr("polyframe.fitting.cascades.additive._WORK", 1e8)
+    fit(epochs=1, members=1)  # imports are not counted
     tracemalloc.start()
     model = pf.fit_cascade(rows, targets, widths=[32, 32], epochs=1, members=1)
     peak = tracemalloc.get_traced_memory()[1]

@@ -31,6 +31,12 @@ def operators():
         "spline": pf.fit_spline(frame[:40], y[:40]),
         "patchwork": pf.load(Path(__file__).parent / "format-1" / "patchwork.safetensors"),
         "regressor": pf.fit_cascade(frame, y[:200], widths=[3], epochs=3, members=1),
+        "blend": pf.fit_cascade(
+            frame.assign(east=np.where(X[:200, 0] < 0.1, np.nan, X[:200, 0])),
+            y[:200],
+            widths=[3],
+            members=3,
+        ),
         "classifier": pf.fit_cascade(
             X[:400], stripes[:400], loss="cross-entropy", widths=[4], members=2
         ),

@@ -1,125 +1,190 @@
-"""Dealing a table's rows to the members of an ensemble."""
+"""Encoding a table's rows, and dealing them to the members of an ensemble."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from polyframe.backend.arrays import Array
-from polyframe.backend.base import Backend
+from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.choice import host
-from polyframe.fitting.cascades.encoding import Knots, Squashing
+from polyframe.data import is_constant
+from polyframe.fitting.cascades.encoding import Seen, Squashing
+from polyframe.fitting.cascades.features import Features
+from polyframe.fitting.cascades.folds import Fold, split
+from polyframe.fitting.cascades.layout import Layout
+from polyframe.fitting.cascades.losses import Loss
 from polyframe.fitting.cascades.recipe import FEWEST_STEPS, Recipe
 from polyframe.fitting.cascades.table import Table
+from polyframe.storage import carried
 
 _BUFFER, _SAMPLE = 2**26, 2**22
 """Cells that are on the backend at once, and from which the scaling is found."""
 _RUN = 64
 """Consecutive rows that are read together from a larger table."""
-_MOST_HELD, _FEWEST_HELD = 10_000, 4
+_MOST_PIECES = 512
 
 
-class Batches:
-    """Encodes rows as `Network` takes them. Members 2i and 2i + 1 hold out the same fold.
+@dataclass(frozen=True, eq=False)
+class Held:
+    """The R rows that are validated on, fold after fold. Folds that share their rows count once.
 
     Attributes
     ----------
+    table, numbers
+        Where they come from, and each fold's rows there.
+    rows
+        ``(folds, r, columns)`` on the backend, padded to one length.
+    targets, weights
+        Host arrays of R rows.
+    """
+
+    table: Table
+    numbers: list[HostArray]
+    shared: bool
+    rows: Array
+    targets: HostArray
+    weights: HostArray
+
+    def pooled(self, scores: list[HostArray] | HostArray) -> HostArray:
+        """Join the scores that the first few folds give their own rows; float64 ``(R, k)``."""
+        own = [found[: len(rows)] for found, rows in zip(scores, self.numbers, strict=False)]
+        return np.asarray(np.mean(own, axis=0) if self.shared else np.concatenate(own), float)
+
+
+class Batches:
+    """Learns how to encode a table's rows as `Network` takes them, and splits them into folds.
+
+    Attributes
+    ----------
+    constant_loss
+        That of predicting a constant, or 1 if that is more.
     held
-        ``(folds, r, columns)`` validation rows on the host, or None.
+        The validation rows, or None.
     size, steps
         The rows in a batch, and the batches in an epoch.
     """
 
     def __init__(
         self,
-        backend: Backend,
         table: Table,
+        units: HostArray | None,
         validation: float | Table,
+        loss: Loss,
         *,
         plan: Recipe,
         profiles: bool,
         dtype: str,
         seed: int,
     ) -> None:
-        self._backend, self._table, self._dtype, self._seed = backend, table, dtype, seed
-        self._members, rows, random = plan.members, table.rows, np.random.default_rng(seed)
-        folds, size = -(-plan.members // 2), plan.batch
+        self.backend, self.table, self.loss = table.data.backend, table, loss
+        self.dtype, self.seed = dtype, seed
+        random = np.random.default_rng(seed)
         share = 0.0 if isinstance(validation, Table) else validation
-        held_rows, self._barred = _folds(table, share, folds, random)
-        validated = isinstance(validation, Table) or held_rows.size
+        self.folds: list[Fold] = split(table, units, share, plan.folds, random)
+        validated = isinstance(validation, Table) or len(self.folds[0].held) > 0
+        self._learn_targets(random)
+        self._learn_features(units, _MOST_PIECES if profiles else 0, random)
+        self.held = self._held(validation) if validated else None
 
-        count = min(rows, max(_SAMPLE // table.inputs, 1000), 100_000)
-        sample = table.take(np.sort(random.choice(rows, count, replace=False)))[0]
-        self.squashing = Squashing.fitted(sample, table.high - table.low, plan.length(rows))
-        self.knots = Knots.fitted(self.squashing(np, sample)) if profiles and validated else None
-
-        self.held = None
-        if isinstance(validation, Table):
-            held = self._encode(validation, np.arange(validation.rows))
-            self.held = np.broadcast_to(held, (folds, *held.shape))
-        elif validated:
-            self.held = np.stack([self._encode(table, fold) for fold in held_rows])
-        self._buffers = -(-rows * self._encode(table, np.arange(1)).size // _BUFFER)
-        each = (rows - max(map(len, self._barred))) // self._buffers
-        self._each = max(round(each / size), FEWEST_STEPS)
-        self.size = min(size, max(each // self._each, 32), each)
+        cells = table.rows * self.encode(table, np.arange(1)).size
+        self._buffers = -(-cells // _BUFFER)
+        each = (table.rows - max(len(fold.barred) for fold in self.folds)) // self._buffers
+        self._each = max(round(each / plan.batch), min(each // 32, FEWEST_STEPS), 2)
+        self.size = max(min(plan.batch, max(each // self._each, 32), each), 1)
         self.steps = self._each * self._buffers
 
-    def epoch(self, number: int) -> Iterator[tuple[Array, Array]]:
-        """Lots of rows on the backend, each with its ``(members, batches, size)`` order."""
-        random = np.random.default_rng([self._seed, number])
+    def epoch(self, number: int) -> Iterator[tuple[Array, HostArray]]:
+        """Lots of rows on the backend, each with the rows' numbers."""
+        rows = self.table.rows
         if self._buffers == 1:
-            yield self._whole, self._order(random, np.arange(self._table.rows))
+            yield self._whole, np.arange(rows)
             return
-        for runs in np.array_split(random.permutation(-(-self._table.rows // _RUN)), self._buffers):
-            rows = (np.sort(runs)[:, None] * _RUN + np.arange(_RUN)).ravel()
-            rows = rows[rows < self._table.rows]
-            yield self._backend.asarray(self._encode(self._table, rows)), self._order(random, rows)
+        runs = np.random.default_rng([self.seed, number]).permutation(-(-rows // _RUN))
+        for own in np.array_split(runs, self._buffers):
+            numbers = (np.sort(own)[:, None] * _RUN + np.arange(_RUN)).ravel()
+            numbers = numbers[numbers < rows]
+            yield self.backend.asarray(self.encode(self.table, numbers)), numbers
 
-    @cached_property
-    def _whole(self) -> Array:
-        return self._backend.asarray(self._encode(self._table, np.arange(self._table.rows)))
+    def order(self, numbers: HostArray, random: np.random.Generator) -> Array:
+        """``(folds, batches, size)`` places in a lot, of the rows that each fold may train on."""
+        orders = []
+        for fold in self.folds:
+            free = np.flatnonzero(~np.isin(numbers, fold.barred, kind="table"))
+            orders.append(np.resize(random.permutation(free), (self._each, self.size)))
+        return self.backend.asarray(np.stack(orders))
 
-    def _order(self, random: np.random.Generator, rows: Array) -> Array:
-        free = [np.flatnonzero(~np.isin(rows, fold, kind="table")) for fold in self._barred]
-        orders = (random.permutation(free[member // 2]) for member in range(self._members))
-        shape = self._each, self.size
-        return self._backend.asarray(np.stack([np.resize(order, shape) for order in orders]))
+    def encode(self, source: Table, rows: HostArray) -> HostArray:
+        """Rows as `Network` takes them."""
 
-    def _encode(self, source: Table, rows: Array) -> Array:
-        table = self._table
+        def encode(part: HostArray) -> HostArray:
+            Z, Y, weights = self.squashed(source, part)
+            columns = [Z[:, self.layout.direct]]
+            if self.layout.knots is not None:
+                columns += self.layout.knots.locate(np, Z)[:2]
+            return np.hstack([*columns, Y, weights], dtype=self.dtype)
 
-        def encode(part: Array) -> Array:
-            X, Y, weights = source.take(part)
-            columns = [self.squashing(np, X)]
-            if self.knots is not None:
-                columns += self.knots.locate(np, columns[0])[:2]
-            if table.classes is None:
-                Y = (Y - table.mean) / np.where(table.spread > 0, table.spread, 1)
-            return np.hstack([*columns, Y, weights / source.mean_weight], dtype=self._dtype)
-
-        encoded, done = np.empty((len(rows), encode(rows[:1]).size), self._dtype), 0
+        encoded = np.empty((len(rows), encode(rows[:1]).size), self.dtype)
+        done = 0
         for part in host().map(encode, source.parts(rows)):
             encoded[done : (done := done + len(part))] = part
         return encoded
 
+    def squashed(self, source: Table, rows: HostArray) -> tuple[HostArray, HostArray, HostArray]:
+        """The float64 squashed features of some rows, their scaled targets, and their weights."""
+        X, Y, weights = source.take(rows)
+        own = source is self.table
+        features = self._features.of_training(X, rows) if own else self.encoder.encode(np, X)
+        return (
+            self.squashing(np, features),
+            (Y - self.scaling.centre) / self.scaling.spread,
+            weights,
+        )
 
-def _folds(
-    table: Table, share: float, folds: int, random: np.random.Generator
-) -> tuple[Array, list[Array]]:
-    """The ``(folds, r)`` rows to validate on, and for each fold the rows not to train on.
+    def seen(self, source: Table, rows: HostArray) -> tuple[Seen, Array, Array]:
+        """The same on the backend, with the ``(1, r, e)`` features located among the knots."""
+        Z, Y, weights = map(self.backend.asarray, self.squashed(source, rows))
+        knots = self.layout.knots and carried(self.layout.knots, self.backend.asarray)
+        return Seen.of(self.backend.xp, Z[None, ...], knots), Y, weights
 
-    A held row's copies would give its target away. A row with very many is never held out.
-    """
+    @cached_property
+    def _whole(self) -> Array:
+        return self.backend.asarray(self.encode(self.table, np.arange(self.table.rows)))
 
-    def draw(rows: int) -> Array:
-        count = min(round(share * rows), _MOST_HELD, max(rows - 1, 0))
-        count *= count >= _FEWEST_HELD or share > 0.1
-        return np.resize(random.choice(rows, min(folds * count, rows), False), (folds, count))
+    def _learn_targets(self, random: np.random.Generator) -> None:
+        data = self.table.data
+        outputs = data.Y.shape[1] if data.classes is None else len(data.classes)
+        Y, weights = self.table.targets(self.table.some(_SAMPLE // (4 * outputs) + 1, random))
+        self.scaling = scaling = self.loss.scaling(Y, weights)
+        scores = scaling.start + np.zeros_like(weights)
+        losses, _ = self.loss.errors(np, scores, (Y - scaling.centre) / scaling.spread)
+        self.constant_loss = max(float(np.mean(losses * weights)), 1.0)
 
-    if not share or (originals := table.originals()) is None:
-        return (held := draw(table.rows)), list(held)
-    copies = np.bincount(originals)
-    (free,) = np.nonzero((copies > 0) & (copies < table.rows / 20))
-    held = free[draw(len(free))]
-    return held, [np.flatnonzero(np.isin(originals, fold)) for fold in held]
+    def _learn_features(
+        self, units: HostArray | None, pieces: int, random: np.random.Generator
+    ) -> None:
+        table = self.table
+        rows = table.some(min(max(_SAMPLE // table.data.X.shape[1], 1000), 100_000), random)
+        X = table.take(rows).X
+        self._features = Features(table, X, units)
+        self.encoder = self._features.encoder
+        self.roles = self._features.roles()
+        sample = self._features.of_training(X, rows)
+        reach = sample
+        if len(rows) < table.rows:
+            reach = np.r_[sample, self.encoder.encode(np, table.extremes())]
+        span = np.where(is_constant(reach), 0.0, np.ptp(reach, axis=0))
+        self.squashing = Squashing.fitted(sample, span, self.roles.steps)
+        Z = self.squashing(np, sample)
+        self.layout = Layout.fitted(Z, self.squashing.gain > 0, self.roles, pieces)
+
+    def _held(self, validation: float | Table) -> Held:
+        shared = isinstance(validation, Table)
+        source = validation if isinstance(validation, Table) else self.table
+        numbers = [np.arange(source.rows)] if shared else [fold.held for fold in self.folds]
+        longest = max(map(len, numbers))
+        rows = np.stack([self.encode(source, np.resize(own, longest)) for own in numbers])
+        Y, weights = source.targets(np.concatenate(numbers))
+        targets = (Y - self.scaling.centre) / self.scaling.spread
+        numbers = numbers * len(self.folds) if shared else numbers
+        return Held(source, numbers, shared, self.backend.asarray(rows), targets, weights)

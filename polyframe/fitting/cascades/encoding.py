@@ -1,20 +1,18 @@
-"""What a cascade sees of its raw inputs: scaled columns, and a table of heights for some."""
+"""How a cascade sees features: on a common scale, and some of them through tables of heights."""
 
-import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from polyframe.backend.arrays import Array, Namespace, gather
-from polyframe.storage import (
-    Floats,
-    Integers,
-    stored,
-)
+from polyframe.backend.arrays import Array, HostArray, Namespace, gather
+from polyframe.backend.profiles import look_up
+from polyframe.storage import Floats, Integers, Maybe, require, stored
 
 _LINEAR = 3.0
 """Up to about this many spreads from the median, a column is scaled linearly."""
-_MOST_PROFILES, _MOST_PIECES, _ROWS_A_PIECE = 64, 512, 4
+_STRAIGHT = 1e3
+"""A reach at which a flag is scaled linearly."""
 _APART = 4.0
 """Each profile's knots are mapped to [0, 1], then moved along by this, to be searched as one."""
 
@@ -36,22 +34,23 @@ class Squashing:
     gain: Array
 
     @classmethod
-    def fitted(cls, X: Array, span: Array, length: float) -> "Squashing":
-        """Give each column of a sample the same spread, or none if its `span` is zero.
+    def fitted(cls, X: HostArray, span: HostArray, steps: HostArray) -> "Squashing":
+        """Give each column of a sample a spread of 1, or none if its `span` is zero.
 
-        Rows then have about this `length`; a layer's centres have length 1.
+        A column whose entry of `steps` is not NaN is only centred, and multiplied by that.
         """
         low, median, high = np.quantile(X, [0.16, 0.5, 0.84], axis=0)
         extent = np.where(span > 0, span, 1.0)
         spread = ((X - median) / extent).std(axis=0) * extent
         # A column that mostly holds one value, such as a flag or a pixel at the edge, is
         # measured by its range: its rare cells would otherwise swamp the other columns.
-        sparse = high == low
+        sparse = (high == low) | (span == 0)
         reach = _LINEAR * np.where(sparse, extent / 2, np.minimum((high - low) / 2, spread))
+        reach = np.where(np.isnan(steps), reach, _STRAIGHT)
         Z = np.arcsinh((X - median) / reach)
-        gain = (span > 0) / np.where(sparse, 1 / _LINEAR, Z.std(axis=0))
-        norm = math.sqrt(np.sum(Z.var(axis=0) * gain**2))
-        return cls(median, reach, Z.mean(axis=0), gain * length / max(norm, 1.0))
+        gain = 1 / np.where(sparse, 1 / _LINEAR, Z.std(axis=0))
+        gain = np.where(np.isnan(steps), gain, steps * _STRAIGHT)
+        return cls(median, reach, Z.mean(axis=0), gain * (span > 0))
 
     def __call__(self, xp: Namespace, X: Array) -> Array:
         return (xp.asinh((X - self.median) / self.reach) - self.mean) * self.gain
@@ -88,28 +87,14 @@ class Knots:
     marks: Array
 
     @classmethod
-    def fitted(cls, Z: Array) -> "Knots | None":
-        """None if no column has three values, or very many have."""
-        pieces, found = min(max(len(Z) // _ROWS_A_PIECE, 2), _MOST_PIECES), {}
-        for column in range(Z.shape[1]):
-            values, counts = np.unique(Z[:, column].round(9), return_counts=True)
-            if len(values) > pieces:  # a common value takes one knot, and leaves the rest
-                ranks = np.cumsum(np.minimum(counts, len(Z) / pieces))
-                wanted = np.linspace(ranks[0], ranks[-1], pieces + 1)
-                values = np.unique(values[np.searchsorted(ranks, wanted)])
-            if len(values) > 2:
-                found[column] = values
-            if len(found) > _MOST_PROFILES:
-                return None
-        if not found:
-            return None
-        low, span = np.array([(knots[0], np.ptp(knots)) for knots in found.values()]).T
-        marks = np.tile(np.linspace(2, 3, 1 + max(map(len, found.values()))), (len(found), 1))
-        for row, knots, start, size in zip(marks, found.values(), low, span, strict=True):
+    def at(cls, places: dict[int, HostArray]) -> "Knots":
+        """The knots at these rising places in some columns, which are in order."""
+        low, span = np.array([(knots[0], np.ptp(knots)) for knots in places.values()]).T
+        marks = np.tile(np.linspace(2, 3, 1 + max(map(len, places.values()))), (len(places), 1))
+        for row, knots, start, size in zip(marks, places.values(), low, span, strict=True):
             row[: len(knots)] = (knots - start) / size
-        return cls(
-            np.array(list(found)), low, span, marks + _APART * np.arange(len(found))[:, None]
-        )
+        marks += _APART * np.arange(len(places))[:, None]
+        return cls(np.array(list(places)), low, span, marks)
 
     def locate(self, xp: Namespace, Z: Array) -> tuple[Array, Array, Array]:
         """For float64 ``(..., n)``, three ``(..., p)`` arrays.
@@ -126,4 +111,91 @@ class Knots:
         below = gather(xp, marks, knot)
         gap = gather(xp, marks, knot + 1) - below
         knot = knot % self.marks.shape[1]
-        return knot, (place - below) / gap, xp.where(inside, 1 / (gap * self.span), zero)
+        share = xp.where(xp.isnan(unit), unit, (place - below) / gap)
+        return knot, share, xp.where(inside, 1 / (gap * self.span), zero)
+
+
+class Seen(NamedTuple):
+    """Squashed ``(..., r, e)`` features, and where they lie among the knots, as ``(..., p, r)``."""
+
+    Z: Array
+    knots: Knots | None = None
+    knot: Array = None
+    share: Array = None
+    slope: Array = None
+
+    @classmethod
+    def of(cls, xp: Namespace, Z: Array, knots: Knots | None) -> "Seen":
+        """Find the places of Z."""
+        if knots is None:
+            return cls(Z)
+        return cls(Z, knots, *(array.mT for array in knots.locate(xp, Z)))
+
+    def read(self, xp: Namespace, heights: Array) -> tuple[Array, Array]:
+        """Interpolate ``(s, c, p, K)`` heights, giving ``(..., s, c, p, r)``, and their rises."""
+        low, rise, _ = look_up(xp, heights, self.knot)
+        return low + rise * self.share[..., None, :, :], rise
+
+    def by_features(self, xp: Namespace, by_share: Array) -> Array:
+        """Turn a ``(..., p, r)`` gradient by the shares into one by Z."""
+        assert self.knots is not None
+        return _scattered(xp, (by_share * self.slope).mT, self.knots.columns, self.Z.shape[-1])
+
+
+@stored(
+    "cascade-inputs",
+    direct=Integers("d", below="n", empty=True),
+    gains=Floats("s 1 d", empty=True),
+    heights=Maybe(Floats("s channels p K")),
+)
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """What each of s members takes: the `direct` features times its `gains`, then its profiles.
+
+    A profile is a piecewise linear function of one feature, with these `heights` at the knots.
+    """
+
+    direct: Array
+    gains: Array
+    heights: Array | None
+
+    def __check__(self) -> None:
+        require(np.all(np.diff(self.direct) >= 0), "the direct features are out of order")
+
+    @property
+    def width(self) -> int:
+        """How many inputs a member takes."""
+        profiles = 0 if self.heights is None else self.heights.shape[1] * self.heights.shape[2]
+        return int(self.direct.shape[0] + profiles)
+
+    def __call__(self, xp: Namespace, seen: Seen) -> Array:
+        """Map ``(..., 1, r, e)`` features to ``(..., s, r, width)``."""
+        direct = (
+            xp.take(seen.Z, self.direct, axis=-1) * self.gains if self.direct.shape[0] else None
+        )
+        if self.heights is None:
+            return direct
+        found, _ = seen.read(xp, self.heights)
+        *stack, channels, p, r = found.shape
+        columns = xp.reshape(found, (*stack, channels * p, r))
+        return columns.mT if direct is None else xp.concat([direct.mT, columns], axis=-2).mT
+
+    def pull_back(self, xp: Namespace, seen: Seen, G: Array) -> Array:
+        """Turn a gradient by the inputs into one by the features, summed over the members."""
+        d, result = self.direct.shape[0], 0.0
+        if d:
+            by_direct = xp.sum(G[..., :d] * self.gains, axis=-3, keepdims=True)
+            result = _scattered(xp, by_direct, self.direct, seen.Z.shape[-1])
+        if self.heights is None:
+            return result
+        _, rise = seen.read(xp, self.heights)
+        by_height = xp.reshape(G.mT[..., d:, :], (*G.shape[:-2], *rise.shape[-3:]))
+        by_share = xp.sum(by_height * rise, axis=(-4, -3))[..., None, :, :]
+        return result + seen.by_features(xp, by_share)
+
+
+def _scattered(xp: Namespace, G: Array, columns: Array, count: int) -> Array:
+    """Place G's columns at these sorted positions among `count` columns of zeros."""
+    every = xp.arange(count, device=G.device)
+    places = xp.clip(xp.searchsorted(columns, every), max=columns.shape[0] - 1)
+    return xp.where(xp.take(columns, places) == every, xp.take(G, places, axis=-1), 0.0)

@@ -7,127 +7,99 @@ from typing import Any
 import numpy as np
 
 from polyframe.backend.arrays import Array
-from polyframe.backend.profiles import look_up
 from polyframe.errors import InputError
-from polyframe.fitting.cascades.encoding import Knots, Squashing
-from polyframe.fitting.cascades.losses import softmax
+from polyframe.fitting.cascades.additive import Additive
+from polyframe.fitting.cascades.encoding import Inputs, Knots, Seen, Squashing
+from polyframe.fitting.cascades.features import TableEncoder
+from polyframe.fitting.cascades.losses import LINKS, linked, unlinked
+from polyframe.fitting.cascades.neighbours import RowPackage
 from polyframe.fitting.cascades.report import CascadeReport
+from polyframe.fitting.cascades.uncertainty import Uncertainty
 from polyframe.fitting.model import MODEL, Model
 from polyframe.operators.cascades.cascade import Cascade
-from polyframe.storage import (
-    Floats,
-    Labels,
-    Maybe,
-    Nested,
-    require,
-    stored,
-)
+from polyframe.storage import Floats, Labels, Maybe, Nested, Text, require, stored
 
 
 @stored(
     "cascade-model",
     **MODEL,
-    operator=Nested(Cascade, "m"),
-    squashing=Nested(Squashing, "n"),
-    knots=Maybe(Nested(Knots, "n p K")),
-    heights=Maybe(Floats("members channels p K")),
-    scale=Floats("1 m|1", least=0),
-    offset=Floats("1 m|1"),
-    report=Nested(CascadeReport, host=True),
+    operator=Nested(Cascade, "m=k"),
+    encoder=Nested(TableEncoder, "n"),
+    squashing=Nested(Squashing, "n=e"),
+    knots=Maybe(Nested(Knots, "n=e p K")),
+    member_inputs=Nested(Inputs, "n=e s p K"),
+    shares=Maybe(Floats("s 1 k", least=0)),
+    constant=Floats("1 k|1"),
+    additive=Maybe(Nested(Additive, "n=e k p K")),
+    package=Maybe(Nested(RowPackage, "n=e k p K")),
+    link=Text(LINKS),
+    scale=Floats("1 k|1", least=0),
+    offset=Floats("1 k|1"),
+    uncertainty=Maybe(Nested(Uncertainty, "n=e m")),
+    report=Nested(CascadeReport, "m", host=True),
     classes=Maybe(Labels("m"), host=True),
 )
 class CascadeModel(Model):
-    """Squashed inputs and their profiles, a stack of cascades, a link, and the mean of the stack.
+    """A blend of a stack of cascades, an additive model and a package, on a table's features.
 
-    `heights` is ``(members, channels, p, K + 1)``, the profiles at their `knots`. The outputs of
-    a classifier, once scaled, are the logarithms of its odds.
+    The scores are the sum of the `constant`, the cascades times their `shares`, and the other two.
+    The predictions are ``link(scores * scale + offset)``. With no shares, each cascade predicts
+    alone, and the model is their mean.
     """
 
     def __init__(
         self,
         operator: Cascade,
         *,
+        encoder: TableEncoder,
         squashing: Squashing,
         knots: Knots | None,
-        heights: Array | None,
+        member_inputs: Inputs,
+        shares: Array | None,
+        constant: Array,
+        additive: Additive | None,
+        package: RowPackage | None,
+        link: str,
         scale: Array,
         offset: Array,
+        uncertainty: Uncertainty | None,
         classes: Array | None,
         **parts: Any,
     ) -> None:
         super().__init__(operator, **parts)
-        self._squashing, self._knots, self._heights = squashing, knots, heights
-        self._scale, self._offset, self._classes = scale, offset, classes
+        self._encoder, self._squashing, self._knots = encoder, squashing, knots
+        self._member_inputs, self._shares, self._constant = member_inputs, shares, constant
+        self._additive, self._package = additive, package
+        self._link, self._scale, self._offset = link, scale, offset
+        self._uncertainty = uncertainty
+        self._classes = classes
+        self._outputs = operator.outputs + (link == "logistic")
 
     def __check__(self) -> None:
-        require(len(self._operator.stack) == 1, "a model needs one stack of cascades")
-        require((self._knots is None) == (self._heights is None), "profiles lack knots or heights")
-        spare = self._operator.inputs - self.inputs
-        require(spare >= 0, "the cascades take too few inputs")
-        if self._heights is not None:
-            members, channels, profiles, _ = self._heights.shape
-            fitting = (members, channels * profiles) == (self._members, spare)
-            require(fitting, "the profiles do not suit the cascades")
+        inputs, operator = self._member_inputs, self._operator
+        require(operator.stack == inputs.gains.shape[:1], "a model needs one stack of cascades")
+        require(operator.inputs == inputs.width, "the inputs do not suit the cascades")
+        require(len(self._encoder.sources) == len(self._squashing.gain), "the features disagree")
+        require(self._encoder.plain.schema == self._schema, "the encoder is of other columns")
+        outputs = operator.outputs + (self._link == "logistic")
+        require(outputs == self._outputs, "the cascades do not suit the outputs")
+        parts = (inputs, self._additive, self._package and self._package.inputs)
+        tabled = {part.heights is not None for part in parts if part}
+        require(tabled == {self._knots is not None}, "profiles lack knots or heights")
+        require(self._shares is not None or not any(parts[1:]), "a blend needs shares")
 
     @property
     def classes(self) -> Array | None:
         return None if self._classes is None else self._classes.copy()
 
-    @property
-    def _members(self) -> int:
-        return self._operator.stack[0]
-
     @cached_property
     def block_width(self) -> int:
-        return self._members * (self._operator.inputs + 128)
-
-    def block_std(self, X: Array) -> Array:
-        if self._members == 1:
-            raise InputError("`std` is the spread of an ensemble; fit with `members` above 1")
-        xp = self._backend.xp
-        return xp.astype(xp.std(self._each(X), axis=-3, correction=1), X.dtype)
-
-    def block_interval(self, X: Array, coverage: float) -> Array:
-        raise InputError("this cascade holds no estimate of its noise, so it has no interval")
-
-    def _enter(self, X: Array) -> tuple[Array, Callable[[Array], Array]]:
-        """The ``(..., members, r, inputs)`` that the cascades take, and the map of G back to X."""
-        xp, knots, n = self._backend.xp, self._knots, self.inputs
-        dtype = X.dtype if self._operator.single else xp.float64
-        X = xp.astype(X, xp.float64, copy=False)[..., None, :, :]
-        X = xp.where(xp.isinf(X), xp.full_like(X, np.nan), X)
-        Z = self._squashing(xp, X)
-        if knots is None or self._heights is None:
-            spare = (*Z.shape[:-1], self._operator.inputs - n)
-            Z = xp.concat([Z, xp.zeros(spare, dtype=Z.dtype, device=Z.device)], axis=-1)
-            return xp.astype(Z, dtype), lambda G: G[..., :n] * self._squashing.slope(xp, X)
-        knot, share, slope = (array.mT for array in knots.locate(xp, Z))
-        low, rise, _ = look_up(xp, self._heights, knot)
-        *stack, channels, p, r = low.shape
-        found = xp.reshape(low + rise * share[..., None, :, :], (*stack, channels * p, r))
-        columns = xp.concat([xp.broadcast_to(Z.mT, (*stack, n, r)), found], axis=-2)
-
-        def pull_back(G: Array) -> Array:
-            G = xp.astype(G, xp.float64)
-            by_height = xp.reshape(G.mT[..., n:, :], (*G.shape[:-2], channels, p, r))
-            by_column = (xp.sum(by_height * rise, axis=-3) * slope).mT
-            chosen = knots.columns[:, None] == xp.arange(n, device=Z.device)
-            by_input = G[..., :n] + by_column @ xp.astype(chosen, G.dtype)
-            return by_input * self._squashing.slope(xp, X)
-
-        return xp.astype(columns, dtype, copy=False).mT, pull_back
-
-    def _each(self, X: Array) -> Array:
-        """Each member's float64 prediction."""
-        return self._leave(self._operator.block_values(self._enter(X)[0]))
-
-    def _leave(self, Y: Array) -> Array:
-        Y = Y * self._scale + self._offset
-        return Y if self._classes is None else softmax(self._backend.xp, Y)
+        return self._members * (self._operator.inputs + 128) + self._squashing.gain.shape[0]
 
     def block_values(self, X: Array) -> Array:
-        xp = self._backend.xp
-        return xp.astype(xp.sum(self._each(X), axis=-3) / self._members, X.dtype)
+        seen = self._seen(X)
+        Y = self._operator.block_values(self._entered(seen, X.dtype))
+        return self._left(self._predictions(self._scores(seen, Y)), X.dtype)
 
     def block_vjp(self, X: Array, G: Array) -> Array:
         return self._pull_back(X)(G)
@@ -135,16 +107,119 @@ class CascadeModel(Model):
     def block_jacobian(self, X: Array) -> Array:
         return self._by_output(X, self._pull_back(X))
 
+    def block_std(self, X: Array) -> Array:
+        if self._members == 1 and self._uncertainty is None:
+            raise InputError("`std` needs an ensemble or held-out rows; fit with `members` above 1")
+        Z, scores, variance = self.block_parts(X)
+        if self._uncertainty is not None:
+            variance, _ = self._uncertainty.variances(self._backend.xp, Z, scores, variance)
+        return self._left(self._backend.xp.sqrt(variance), X.dtype)
+
+    def block_interval(self, X: Array, coverage: float) -> Array:
+        if self._uncertainty is None:
+            raise InputError(
+                "an interval is calibrated on held-out rows, and this cascade has none; "
+                "fit it with `validation` above 0, on 10 rows or more"
+            )
+        xp = self._backend.xp
+        Z, scores, spread = self.block_parts(X)
+        size = xp.sqrt(sum(self._uncertainty.variances(xp, Z, scores, spread)))
+        centre = self._predictions(scores)
+        ends = self._backend.asarray(self._uncertainty.bounds(coverage))
+        bounds = xp.concat([centre + size * end for end in xp.unstack(ends)], axis=-1)
+        return self._left(xp.clip(bounds, min=0.0) if self._link == "exp" else bounds, X.dtype)
+
+    def block_parts(self, X: Array) -> tuple[Array, Array, Array]:
+        """Squashed features, scores, and the variance of the members; each ``(..., 1, r, ·)``."""
+        xp, seen = self._backend.xp, self._seen(X)
+        Y = self._operator.block_values(self._entered(seen, X.dtype))
+        correction = min(self._members - 1, 1)
+        spread = xp.var(self._predictions(Y), axis=-3, correction=correction, keepdims=True)
+        return seen.Z, self._scores(seen, Y), spread
+
+    @property
+    def _members(self) -> int:
+        return self._operator.stack[0]
+
+    @cached_property
+    def _kernel_sums(self) -> dict[tuple[str, Any], Callable[..., Array]]:
+        return {}
+
+    def _kernel_sum(self, kind: str, dtype: Any) -> Callable[..., Array]:
+        """The package's "values" or "gradient", prepared for one precision."""
+        assert self._package is not None
+        if (kind, dtype) not in self._kernel_sums:
+            backend = self._backend
+            prepare = backend.kernel_sum if kind == "values" else backend.kernel_gradient
+            self._kernel_sums[kind, dtype] = prepare(self._package.expansion(backend, dtype))
+        return self._kernel_sums[kind, dtype]
+
+    def _columns(self, X: Array) -> Array:
+        """Float64 ``(..., 1, r, n)``, with an axis for the members."""
+        return self._backend.xp.astype(X, self._backend.xp.float64, copy=False)[..., None, :, :]
+
+    def _features(self, X: Array) -> Array:
+        """A row with any feature that is not finite is NaN throughout."""
+        xp = self._backend.xp
+        features = self._encoder.encode(xp, self._columns(X))
+        return xp.where(xp.all(xp.isfinite(features), axis=-1, keepdims=True), features, np.nan)
+
+    def _seen(self, X: Array) -> Seen:
+        xp = self._backend.xp
+        return Seen.of(xp, self._squashing(xp, self._features(X)), self._knots)
+
+    def _entered(self, seen: Seen, dtype: Any) -> Array:
+        xp = self._backend.xp
+        dtype = dtype if self._operator.single else xp.float64
+        return xp.astype(self._member_inputs(xp, seen), dtype, copy=False)
+
+    def _placed(self, seen: Seen, dtype: Any) -> Array:
+        """The rows in the package's metric."""
+        assert self._package is not None
+        xp = self._backend.xp
+        return xp.astype(self._package.inputs(xp, seen) @ self._package.metric, dtype, copy=False)
+
+    def _scores(self, seen: Seen, Y: Array) -> Array:
+        """Blend the cascades' outputs Y with the other parts."""
+        xp = self._backend.xp
+        if self._shares is None:
+            return Y
+        scores = xp.sum(Y * self._shares, axis=-3, keepdims=True) + self._constant
+        if self._additive is not None:
+            scores = scores + self._additive(xp, seen)
+        if self._package is not None:
+            scores = scores + self._kernel_sum("values", Y.dtype)(self._placed(seen, Y.dtype))
+        return scores
+
+    def _predictions(self, scores: Array) -> Array:
+        return linked(self._backend.xp, self._link, scores * self._scale + self._offset)
+
+    def _left(self, results: Array, dtype: Any) -> Array:
+        """Drop the members' axis."""
+        xp = self._backend.xp
+        mean = results[..., 0, :, :] if results.shape[-3] == 1 else xp.mean(results, axis=-3)
+        return xp.astype(mean, dtype, copy=False)
+
     def _pull_back(self, X: Array) -> Callable[[Array], Array]:
-        xp, (Z, by_input) = self._backend.xp, self._enter(X)
-        Y, through_cascades = self._operator.block_linearised(Z)
-        chances = self._leave(Y)
+        xp, seen, columns = self._backend.xp, self._seen(X), self._columns(X)
+        Y, through_cascades = self._operator.block_linearised(self._entered(seen, X.dtype))
+        predictions = None if self._link == "identity" else self._predictions(self._scores(seen, Y))
+        slopes = self._squashing.slope(xp, self._features(X))
+        shares = 1 / self._members if self._shares is None else self._shares
 
         def pull_back(G: Array) -> Array:
             G = xp.astype(G, xp.float64)[..., None, :, :]
-            if self._classes is not None:
-                G = chances * (G - xp.sum(G * chances, axis=-1, keepdims=True))
-            G = xp.astype(xp.ones_like(Y) * self._scale * G, Z.dtype)
-            return xp.astype(xp.mean(by_input(through_cascades(G)), axis=-3), X.dtype)
+            G = unlinked(xp, self._link, predictions, G) * self._scale
+            by_inputs = through_cascades(xp.astype(xp.ones_like(Y) * shares * G, Y.dtype))
+            by_Z = self._member_inputs.pull_back(xp, seen, xp.astype(by_inputs, xp.float64))
+            if self._additive is not None:
+                by_Z = by_Z + self._additive.pull_back(xp, seen, G)
+            if self._package is not None:
+                gradient = self._kernel_sum("gradient", Y.dtype)
+                by_place = gradient(self._placed(seen, Y.dtype), xp.astype(G, Y.dtype))
+                by_inputs = xp.astype(by_place, xp.float64) @ self._package.metric.mT
+                by_Z = by_Z + self._package.inputs.pull_back(xp, seen, by_inputs)
+            by_X = self._encoder.pull_back(xp, columns, (by_Z * slopes)[..., None, :])
+            return self._left(by_X[..., 0, :], X.dtype)
 
         return pull_back

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from polyframe.backend import polytope
-from polyframe.backend.arrays import Array
+from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.base import Backend
 from polyframe.backend.memory import require_memory
 
@@ -17,27 +18,39 @@ CHANNELS = 2
 """The outputs of each profile."""
 
 
-class Network:
-    """Profiles, then layers. Every parameter has the members on its first axis.
+class Parameters(NamedTuple):
+    """Each has the members on its first axis.
 
-    After the first, the layers of one shape are one ``(S, count, 2n + 1, m)`` parameter. The last
-    parameter, if there are profiles, is their ``(S, CHANNELS, p, K)`` heights at the knots.
-
-    A row of data holds the n squashed inputs, then for each profile the knot below and the share
-    of the way to the next, then the targets and the weight.
+    Attributes
+    ----------
+    values
+        The first layer's; then for each other shape, the ``(S, count, 2n + 1, m)`` of its layers.
+    gains, heights
+        As in `Inputs`.
     """
 
-    def __init__(
-        self, backend: Backend, inputs: int, profiles: tuple[int, int], sizes: Sequence[int]
-    ) -> None:
-        self.backend, self.inputs, self.profiles = backend, inputs, profiles
-        self._shapes = list(pairwise([inputs + CHANNELS * profiles[0], *sizes]))
+    values: list[Array]
+    gains: Array
+    heights: Array | None
+
+
+class Network:
+    """Gains and profiles, then layers.
+
+    A row of data holds the direct features, then for each profile the knot below and the share of
+    the way to the next, then the targets and the weight.
+    """
+
+    def __init__(self, backend: Backend, direct: int, profiles: int, sizes: Sequence[int]) -> None:
+        self.backend = backend
+        self.direct, self.profiles = direct, profiles
+        self.inputs = direct + CHANNELS * profiles
+        self.depth, self.outputs = len(sizes), sizes[-1]
+        self._shapes = list(pairwise([self.inputs, *sizes]))
         later = list(enumerate(self._shapes))[1:]
         self._groups = [[0]] + [
             [i for i, shape in later if shape == kind] for kind in dict.fromkeys(self._shapes[1:])
         ]
-        self.depth, self.outputs = len(sizes), sizes[-1]
-        self.count = len(self._groups) + bool(profiles[0])
 
     def refuse_if_too_large(self, members: int, batch: int, held: int, itemsize: int) -> None:
         """Training holds about 20 copies of each parameter, and each layer's inputs.
@@ -49,27 +62,31 @@ class Network:
         work = f"training on {self.inputs:,} inputs for {self.outputs:,} outputs or classes"
         require_memory(self.backend, needed, work, "use fewer, smaller `widths` or fewer `members`")
 
-    def initial(self, random: np.random.Generator) -> list[Array]:
-        """One member's host parameters. Hidden layers are near isometries, so depth is no bar."""
+    def initial(self, random: np.random.Generator, scores: HostArray) -> list[HostArray]:
+        """One member's values, which give these constant scores.
+
+        Hidden layers are near isometries, so depth is no bar.
+        """
         layers = []
         for depth, (n, m) in enumerate(self._shapes[:-1]):
-            values = polytope.centres(n)
             if depth == 0 or n != m:
-                # The inputs come first, and keep their lengths even if the profiles have no room.
-                sizes = [n] if depth or n <= m else [self.inputs, n - self.inputs]
-                values = values @ np.concatenate([_isometry(random, size, m) for size in sizes])
+                # The features come first, and keep their lengths even if the rest have no room.
+                sizes = [n] if depth or n <= m else [n - self.profiles, self.profiles]
+                turn = np.concatenate([_isometry(random, size, m) for size in sizes if size])
+                values = np.concatenate([np.zeros((1, m)), turn, -turn])
                 values += random.standard_normal(values.shape) * 0.1 / math.sqrt(m)
             elif self.depth > _DEEP:  # so many near-identities would draw each row to a centre
-                values = values @ _isometry(random, n, n)
+                values = polytope.centres(n) @ _isometry(random, n, n)
+            else:
+                values = polytope.centres(n)
             layers.append(values)
         n, m = self._shapes[-1]
-        layers.append(np.zeros((2 * n + 1, m)))
-        heights = [np.zeros((CHANNELS, *self.profiles))] if self.profiles[0] else []
-        return [*(np.stack([layers[i] for i in group]) for group in self._groups), *heights]
+        layers.append(np.zeros((2 * n + 1, m)) + scores)
+        return [np.stack([layers[i] for i in group]) for group in self._groups]
 
-    def layers(self, parameters: Sequence[Array]) -> list[Array]:
+    def layers(self, values: Sequence[Array]) -> list[Array]:
         """The ``(S, 2n + 1, m)`` values, first layer to last."""
-        pairs = zip(self._groups, parameters, strict=False)
+        pairs = zip(self._groups, values, strict=True)
         found = {i: stack[:, j, ...] for group, stack in pairs for j, i in enumerate(group)}
         return [found[i] for i in range(len(found))]
 
@@ -79,56 +96,49 @@ class Network:
 
     def targets(self, rows: Array) -> tuple[Array, Array]:
         """The targets and the weights in rows of data."""
-        return rows[..., self.inputs + 2 * self.profiles[0] : -1], rows[..., -1:]
+        return rows[..., self.direct + 2 * self.profiles : -1], rows[..., -1:]
 
-    def forward(
-        self, parameters: Sequence[Array], rows: Array
-    ) -> tuple[Array, Callable[[Array], list[Array]]]:
-        """The outputs for ``(S, r, columns)`` rows, and the map from G to each gradient."""
-        X = rows[..., : self.inputs]
-        if self.profiles[0]:
-            X, by_heights = self._with_profiles(parameters[-1], rows)
-        (*_, outputs), backward = self.through(parameters, X)
+    def enter(self, parameters: Parameters, rows: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """The first layer's inputs for ``(S, r, columns)`` rows, and the map of G to heights."""
+        xp, d, p = self.backend.xp, self.direct, self.profiles
+        direct = rows[..., :d] * parameters.gains
+        if parameters.heights is None:
+            return direct, lambda G: None
+        S, r, _ = rows.shape
+        knots = xp.astype(rows.mT[:, d : d + p, :], xp.int64)
+        shares = rows.mT[:, d + p : d + 2 * p, :]
+        found, pull_back = self.backend.interpolate(parameters.heights, knots, shares)
+        X = xp.concat([direct.mT, xp.reshape(found, (S, CHANNELS * p, r))], axis=1).mT
+        return X, lambda G: pull_back(xp.reshape(G.mT[:, d:, :], (S, CHANNELS, p, r)))
 
-        def gradients(G: Array) -> list[Array]:
-            (G, *_), by_values = backward(G)
-            return self.grouped(by_values) + ([by_heights(G)] if self.profiles[0] else [])
-
-        return outputs, gradients
+    def scores(self, parameters: Parameters, rows: Array) -> Array:
+        """The ``(S, r, outputs)`` of the last layer."""
+        return self.through(parameters.values, self.enter(parameters, rows)[0])[0][-1]
 
     def through(
-        self, parameters: Sequence[Array], X: Array
-    ) -> tuple[list[Array], Callable[[Array], tuple[list[Array], list[Array]]]]:
-        """X and each layer's output, and the map from G to the gradients by them and the values.
+        self, values: Sequence[Array], X: Array
+    ) -> tuple[list[Array], Callable[[Array, bool], tuple[list[Array], list[Array]]]]:
+        """X and each layer's output, and the map from G to the gradients by them and the layers.
 
-        That by X is found only if there are profiles.
+        That map is also told whether the gradient by X is wanted.
         """
         stages, pulls = [X], []
-        for values in self.layers(parameters):
-            X, pull_back = self.backend.polytope_layer(X, values)
+        for own in self.layers(values):
+            X, pull_back = self.backend.polytope_layer(X, own)
             stages.append(X)
             pulls.append(pull_back)
 
-        def backward(G: Array) -> tuple[list[Array], list[Array]]:
-            by_stage, by_values = [G], []
+        def backward(G: Array, by_input: bool) -> tuple[list[Array], list[Array]]:
+            by_stage, by_layer = [G], []
             for depth in reversed(range(self.depth)):
-                G, found = pulls[depth](G, by_input=bool(depth or self.profiles[0]))
+                G, found = pulls[depth](G, by_input=by_input or depth > 0)
                 by_stage.append(G)
-                by_values.append(found)
-            return by_stage[::-1], by_values[::-1]
+                by_layer.append(found)
+            return by_stage[::-1], by_layer[::-1]
 
         return stages, backward
 
-    def _with_profiles(self, heights: Array, rows: Array) -> tuple[Array, Callable[[Array], Array]]:
-        xp, n, (p, _) = self.backend.xp, self.inputs, self.profiles
-        columns, (S, r, _) = rows.mT, rows.shape
-        knots = xp.astype(columns[:, n : n + p, :], xp.int64)
-        shares = columns[:, n + p : n + 2 * p, :]
-        found, pull_back = self.backend.interpolate(heights, knots, shares)
-        X = xp.concat([columns[:, :n, :], xp.reshape(found, (S, CHANNELS * p, r))], axis=1).mT
-        return X, lambda G: pull_back(xp.reshape(G.mT[:, n:, :], (S, CHANNELS, p, r)))
 
-
-def _isometry(random: np.random.Generator, n: int, m: int) -> Array:
+def _isometry(random: np.random.Generator, n: int, m: int) -> HostArray:
     rotation = np.linalg.qr(random.standard_normal((max(n, m), min(n, m))))[0]
     return rotation if n >= m else rotation.T

@@ -2,211 +2,246 @@
 
 import math
 import time
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from polyframe.backend.arrays import Array, gather
 from polyframe.errors import FactorisationError, InputError, PolyframeError
 from polyframe.fitting.cascades.batches import Batches
-from polyframe.fitting.cascades.network import Network
-from polyframe.fitting.cascades.trainers import Trainer
+from polyframe.fitting.cascades.encoding import Inputs
+from polyframe.fitting.cascades.network import Network, Parameters
+from polyframe.fitting.cascades.recipe import Recipe
+from polyframe.fitting.cascades.trainers import TRAINERS, State
+from polyframe.fitting.cascades.trees import leaves, mapped, rebuilt
 from polyframe.fitting.cascades.validation import Validator
 from polyframe.storage.files import Location, read_tree, write_tree
 
-_TRIAL, _MARGIN = 0.3, 0.99
-"""After this share of the epochs, profiles are kept if they bring the loss below this share."""
-_PATIENCE = 0.25
+_TRIAL, _MARGIN = 0.3, 1.5
+"""After this share of the epochs, a run whose loss is so many times the best becomes its copy.
+
+The first style is spared, for it starts slowly.
+"""
+_PATIENCE = 0.2
 _AVERAGE_EVERY, _RECENCY = 4, 20.0
-_STINT, _SMALLEST_RATE, _WORTH_THREADS = 64, 2**-8, 3e7
+_SPAN = 64
+"""Steps between looks at the clock."""
+_SMALLEST_RATE, _WORTH_THREADS = 2**-8, 3e7
+_NOISE_ROWS, _NOISE_STRIDE = 1021, 397
+
+
+class Moving(NamedTuple):
+    """The trainer's state, and running averages of its parameters."""
+
+    state: State
+    averages: Parameters
+
+
+@dataclass(frozen=True)
+class Run:
+    """The members of one style, one for each fold.
+
+    Attributes
+    ----------
+    style
+        Its place in the recipe.
+    best, loss, epoch
+        The averages that did best on the validation rows, how well, and when.
+    """
+
+    style: int
+    moving: Moving
+    best: Parameters
+    loss: float = math.inf
+    epoch: int = 0
+
+    @property
+    def learns_profiles(self) -> bool:
+        """Whether training changes the heights."""
+        return self.moving.state.profile_moments is not None
 
 
 @dataclass(frozen=True)
 class Progress:
-    """All that training needs to go on from the end of an epoch.
+    """All that training needs to go on from the end of an epoch."""
 
-    Attributes
-    ----------
-    state, averages, best
-        On the backend: the trainer's state, running averages of its parameters, and the averages
-        that did best on the validation rows.
-    records
-        The loss and epoch of `best`: during the trial, one record for the even
-        members and one for the odd ones, which have profiles.
-    """
-
-    state: list[Array]
-    averages: list[Array]
-    best: list[Array]
-    records: list[tuple[float, int]]
+    runs: list[Run]
     losses: list[float]
     validation: list[float]
-    caution: float = 1.0
+    rate_factor: float = 1.0
 
 
 class Training:
-    """Trains a stack of members. No method changes a `Progress`, so an interrupt spoils none."""
+    """Trains the runs side by side. No method changes a `Progress`, so an interrupt spoils none."""
 
-    def __init__(
-        self, network: Network, trainer: Trainer, batches: Batches, labelled: bool, epochs: int
-    ) -> None:
-        self._network, self._trainer, self._batches = network, trainer, batches
-        self._backend, self._epochs, held = network.backend, epochs, batches.held
-        self._validator = None if held is None else Validator(network, held, labelled)
-
-    def start(self, members: int, dtype: str, seed: int) -> Progress:
-        """The progress before the first epoch."""
-        drawn = [
-            self._network.initial(np.random.default_rng([seed, 0, i + 1])) for i in range(members)
+    def __init__(self, network: Network, batches: Batches, plan: Recipe, trainer: str) -> None:
+        self.network, self.batches, self.plan = network, batches, plan
+        self._backend = network.backend
+        self._trainers = [
+            TRAINERS[trainer](network, batches.loss, style, plan.group_lasso)
+            for style in plan.styles
         ]
-        *parameters, odd = (
-            self._backend.asarray(np.array(array, dtype))
-            for array in (*zip(*drawn, strict=True), np.arange(members) % 2)
-        )
-        records = [(math.inf, 0)] * (2 if self._network.profiles[0] else 1)
-        return Progress(
-            self._trainer.start(parameters, odd), parameters, parameters, records, [], []
-        )
+        self.validator = batches.held and Validator(network, batches, batches.held)
+        shape = (_NOISE_ROWS + batches.size, network.inputs)
+        shape = shape if any(style.jitter for style in plan.styles) else (shape[0], 1)
+        noise = np.random.default_rng([batches.seed, 0]).standard_normal(shape, np.float32)
+        self._noise = self._placed(noise / math.sqrt(batches.layout.blocks.max() + 1))
 
-    def is_over(self, progress: Progress) -> bool:
-        """Whether all epochs are done, or the validation loss has long stopped falling."""
-        done, best = len(progress.losses), max(record[1] for record in progress.records)
-        return done >= self._epochs or done - best > max(_PATIENCE * self._epochs, 4)
+    def start(self, inputs: Sequence[Inputs]) -> Progress:
+        """The progress before the first epoch, given the inputs of each style."""
+        runs, seed, scores = [], self.batches.seed, self.batches.scaling.start
+        for style, own in enumerate(inputs):
+            members = style * self.plan.folds + 1 + np.arange(self.plan.folds)
+            drawn = [
+                self.network.initial(np.random.default_rng([seed, 0, i]), scores) for i in members
+            ]
+            values = [np.array(group) for group in zip(*drawn, strict=True)]
+            parameters = mapped(self._placed, Parameters(values, own.gains, own.heights))
+            moving = Moving(self._trainers[style].start(parameters), parameters)
+            runs.append(Run(style, moving, parameters))
+        return Progress(runs, [], [])
+
+    def unfinished(self, progress: Progress) -> list[int]:
+        """The runs that have epochs left, and whose validation loss has lately fallen."""
+        done, epochs = len(progress.losses), self.plan.epochs
+        patience = max(_PATIENCE * epochs, 4)
+        runs = enumerate(progress.runs if done < epochs else ())
+        return [i for i, run in runs if done - run.epoch <= patience]
 
     def epoch(self, before: Progress, deadline: float) -> tuple[Progress, bool]:
         """Train for an epoch, and say whether it was whole. One that diverges is taken again."""
-        ceiling = 4 * max([1.0, math.log(self._network.outputs), *before.losses[:1]])
-        while before.caution >= _SMALLEST_RATE:
+        ceiling = 4 * max([self.batches.constant_loss, *before.losses[:1]])
+        active = self.unfinished(before)
+        while before.rate_factor >= _SMALLEST_RATE:
             try:
-                after, whole = self._attempt(before, deadline)
-                finite = all(map(math.isfinite, map(self._backend.largest, after.averages)))
-                if finite and after.losses[-1] < ceiling:
-                    return self._validate(after), whole
+                moved, steps = self._attempt(before, active, deadline)
+                losses = [float(self._backend.xp.mean(own.state.loss)) / steps for own in moved]
+                sizes = map(
+                    self._backend.largest, (v for own in moved for v in own.averages.values)
+                )
+                if all(map(math.isfinite, sizes)) and all(loss <= ceiling for loss in losses):
+                    after = replace(before, losses=[*before.losses, min(losses)])
+                    after = self._validated(after, dict(zip(active, moved, strict=True)))
+                    return after, steps == self.batches.steps
             except (FactorisationError, np.linalg.LinAlgError):
                 pass
-            before = replace(before, caution=before.caution / 2)
+            before = replace(before, rate_factor=before.rate_factor / 2)
         raise PolyframeError(
             f"training diverged in epoch {len(before.losses) + 1}, even at a small rate; "
             "try dtype='float64', fewer `widths`, or less extreme `weights`"
         )
 
-    def _decided(self, progress: Progress) -> Progress:
-        """End the trial: both members of each pair become copies of the one of the better kind."""
-        if len(progress.records) == 1:
-            return progress
-        xp, count = self._backend.xp, progress.best[0].shape[0]
-        kind = int(progress.records[1][0] < _MARGIN * progress.records[0][0])
-        winners = np.arange(count) // 2 * 2 + kind
-        winners = self._backend.asarray(np.where(winners < count, winners, kind))
-        state, averages, best = (
-            [xp.take(array, winners, axis=0) for array in arrays]
-            for arrays in (progress.state, progress.averages, progress.best)
-        )
-        records = [progress.records[kind]]
-        return replace(progress, state=state, averages=averages, best=best, records=records)
-
-    def result(self, progress: Progress) -> tuple[list[Array], Array | None, int, float]:
-        """The best layers, their profiles' heights unless flat, their epoch and temperature."""
-        progress, knots, heights = self._decided(progress), self._batches.knots, None
-        best, ((_, epoch),), temperature = progress.best, progress.records, 1.0
-        if not epoch:
-            raise InputError("the loss on `validation` is never finite; check it for huge values")
-        if self._validator and knots and self._backend.xp.any(best[-1] != 0):
-            heights = self._validator.smoothed(best[:-1], best[-1], knots)
-            best = [*best[:-1], heights]
-        if self._validator:
-            ((_, temperature),) = self._validator.scores(best)
-        return self._network.layers(best), heights, epoch, temperature
-
     def save(self, path: Location, identity: str, progress: Progress) -> None:
         """Write a checkpoint."""
-        arrays = {name: list(map(self._backend.to_numpy, vars(progress)[name])) for name in _ARRAYS}
-        write_tree(path, "checkpoint", vars(progress) | arrays | {"identity": identity})
+        runs = []
+        for run in progress.runs:
+            arrays = list(map(self._backend.to_numpy, leaves([run.moving, run.best])))
+            runs.append(
+                {"style": run.style, "loss": run.loss, "epoch": run.epoch, "arrays": arrays}
+            )
+        write_tree(path, "checkpoint", vars(progress) | {"runs": runs, "identity": identity})
 
-    def resume(self, path: Location, identity: str) -> Progress | None:
-        """Read the checkpoint, if there is one."""
+    def resume(self, path: Location, identity: str, start: Progress) -> Progress:
+        """Read the checkpoint; or if there is none, stay at the start."""
         if not Path(path).exists():
-            return None
+            return start
         tree, _ = read_tree(path, "checkpoint")
         if tree.get("identity") != identity:
             raise InputError(
                 f"the checkpoint {path} is of other data or settings; delete it, or name another"
             )
-        tree |= {name: list(map(self._backend.asarray, tree[name])) for name in _ARRAYS}
-        return Progress(*(tree[field.name] for field in fields(Progress)))
+        runs = []
+        for node in tree["runs"]:
+            like = start.runs[node["style"]]
+            arrays = map(self._backend.asarray, node["arrays"])
+            moving, best = rebuilt(like.moving, arrays), rebuilt(like.best, arrays)
+            runs.append(Run(node["style"], moving, best, node["loss"], node["epoch"]))
+        return Progress(runs, tree["losses"], tree["validation"], tree["rate_factor"])
 
-    def _attempt(self, before: Progress, deadline: float) -> tuple[Progress, bool]:
-        backend, xp, batches = self._backend, self._backend.xp, self._batches
-        first = done = len(before.losses) * batches.steps
-        arrays = [*before.averages, xp.zeros_like(before.state[0]), *before.state[1:]]
-        lots = batches.epoch(len(before.losses) + 1)
-        for rows, order in ((r, o[:, i:j, :]) for r, o in lots for i, j in _spans(o.shape[1])):
-            steps = done + 1 + np.arange(order.shape[1])
-            rates = before.caution * self._trainer.rates(steps, self._epochs * batches.steps)
-            arrays = self._stint(
-                arrays, rows, order, xp.astype(backend.asarray(rates), rows.dtype), done
-            )
-            done += order.shape[1]
-            if time.monotonic() > deadline:
-                break
-        averages, state = arrays[: self._network.count], arrays[self._network.count :]
-        losses = [*before.losses, float(xp.mean(state[0])) / (done - first)]
-        after = replace(before, state=state, averages=averages, losses=losses)
-        return after, done - first == batches.steps
+    def _placed(self, array: Array) -> Array:
+        return self._backend.asarray(np.array(array, self.batches.dtype, order="C"))
 
-    def _stint(
-        self, arrays: list[Array], rows: Array, order: Array, rates: Array, done: int
-    ) -> list[Array]:
-        """Take some steps, with the members shared between threads."""
-        backend, xp, count = self._backend, self._backend.xp, self._network.count
+    def _attempt(
+        self, before: Progress, active: list[int], deadline: float
+    ) -> tuple[list[Moving], int]:
+        """Take the active runs through an epoch, and count the steps."""
+        xp, batches = self._backend.xp, self.batches
+        number = len(before.losses) + 1
+        first = done = (number - 1) * batches.steps
+        styles = [before.runs[i].style for i in active]
+        moved = []
+        for state, averages in (before.runs[i].moving for i in active):
+            moved.append(Moving(state._replace(loss=xp.zeros_like(state.loss)), averages))
+        randoms = [np.random.default_rng([batches.seed, number, i + 1]) for i in active]
+        for rows, numbers in batches.epoch(number):
+            orders = [batches.order(numbers, random) for random in randoms]
+            for start in range(0, orders[0].shape[1], _SPAN):
+                stop = min(start + _SPAN, orders[0].shape[1])
+                steps = partial(self._steps, rows, done, before.rate_factor)
+                jobs = zip(styles, moved, (own[:, start:stop, :] for own in orders), strict=True)
+                moved = self._shared(steps, list(jobs))
+                done += stop - start
+                if time.monotonic() > deadline:
+                    return moved, done - first
+        return moved, done - first
 
-        def train(team: slice) -> list[Array]:
-            own = [array[team, ...] for array in arrays]
-            averages, state = own[:count], own[count:]
-            with np.errstate(all="ignore"):  # divergence is found at the end of the epoch
-                for i, number in enumerate(range(done + 1, done + 1 + order.shape[1])):
-                    batch = gather(xp, rows, order[team, i, :])
-                    state = self._trainer.step(state, batch, rates[i], number)
-                    if number % _AVERAGE_EVERY == 0:
-                        share = min(_RECENCY * _AVERAGE_EVERY / number, 1.0)
-                        pairs = zip(averages, self._trainer.parameters(state), strict=True)
-                        averages = [old + share * (new - old) for old, new in pairs]
-            return averages + state
+    def _shared(
+        self, steps: "partial[Moving]", jobs: list[tuple[int, Moving, Array]]
+    ) -> list[Moving]:
+        """Take some steps of each run, with the members shared between threads."""
+        backend, folds = self._backend, self.plan.folds
+        size = sum(math.prod(values.shape) for values in jobs[0][1].averages.values)
+        worth = 1 + int(size * (self.batches.size + 200) / _WORTH_THREADS)
+        teams = min(backend.workers // math.gcd(backend.workers, len(jobs)), folds, worth)
+        bounds = list(pairwise(folds * i // teams for i in range(teams + 1)))
 
-        members = order.shape[0]
-        work = sum(math.prod(array.shape) for array in arrays[:count]) * (order.shape[2] + 200)
-        teams = min(backend.workers, members, 1 + int(work / _WORTH_THREADS))
-        bounds = pairwise(members * i // teams for i in range(teams + 1))
-        results = backend.map(train, [slice(*span) for span in bounds])
-        return [xp.concat(parts) for parts in zip(*results, strict=True)]
+        def train(task: tuple[int, slice]) -> Moving:
+            (style, moving, order), team = jobs[task[0]], task[1]
+            return steps(style, mapped(lambda array: array[team, ...], moving), order[team, ...])
 
-    def _validate(self, progress: Progress) -> Progress:
-        backend, xp = self._backend, self._backend.xp
-        number, members = len(progress.losses), progress.best[0].shape[0]
-        if self._validator is None:
-            return replace(progress, best=progress.averages, records=[(math.nan, number)])
-        scores = self._validator.scores(progress.averages, apart=len(progress.records) > 1)
-        gains = [new[0] < old[0] for new, old in zip(scores, progress.records, strict=True)]
-        better = backend.asarray(np.resize(gains, members))
-        progress = replace(
-            progress,
-            best=[
-                xp.where(xp.reshape(better, (-1, 1, 1, 1)), new, old)
-                for new, old in zip(progress.averages, progress.best, strict=True)
-            ],
-            records=[
-                (loss, number) if gain else old
-                for gain, (loss, _), old in zip(gains, scores, progress.records, strict=True)
-            ],
-            validation=[*progress.validation, min(loss for loss, _ in scores)],
-        )
-        return self._decided(progress) if number >= _TRIAL * self._epochs else progress
+        tasks = [(job, slice(*span)) for span in bounds[::-1] for job in range(len(jobs))]
+        results = list(backend.map(train, tasks) if worth > 1 else map(train, tasks))
+        parts = [results[job :: len(jobs)][::-1] for job in range(len(jobs))]
+        return [mapped(lambda *arrays: backend.xp.concat(arrays), *own) for own in parts]
+
+    def _steps(
+        self, rows: Array, done: int, rate_factor: float, style: int, moving: Moving, order: Array
+    ) -> Moving:
+        trainer, (state, averages) = self._trainers[style], moving
+        numbers = done + 1 + np.arange(order.shape[1])
+        total = self.plan.epochs * self.batches.steps
+        rates = self._placed(rate_factor * trainer.rates(numbers, total))
+        with np.errstate(all="ignore"):  # divergence is found at the end of the epoch
+            for i, number in enumerate(numbers.tolist()):
+                batch = gather(self._backend.xp, rows, order[:, i, :])
+                first = number * _NOISE_STRIDE % _NOISE_ROWS
+                noise = self._noise[first : first + order.shape[2], :]
+                state = trainer.step(state, batch, noise, rates[i], number)
+                if number % _AVERAGE_EVERY == 0:
+                    share = min(_RECENCY * _AVERAGE_EVERY / number, 1.0)
+                    averages = mapped(partial(_between, share), averages, state.parameters)
+        return Moving(state, averages)
+
+    def _validated(self, progress: Progress, moved: dict[int, Moving]) -> Progress:
+        number, runs, losses = len(progress.losses), list(progress.runs), []
+        for i, moving in moved.items():
+            runs[i] = replace(runs[i], moving=moving)
+            loss = self.validator.judge(moving.averages) if self.validator else math.nan
+            losses.append(loss)
+            if not self.validator or loss < runs[i].loss:
+                runs[i] = replace(runs[i], best=moving.averages, loss=loss, epoch=number)
+        if not self.validator:
+            return replace(progress, runs=runs)
+        if number == math.ceil(_TRIAL * self.plan.epochs):
+            leader = min(runs, key=lambda run: run.loss)
+            runs[1:] = [leader if run.loss > _MARGIN * leader.loss else run for run in runs[1:]]
+        return replace(progress, runs=runs, validation=[*progress.validation, min(losses)])
 
 
-def _spans(steps: int) -> list[tuple[int, int]]:
-    return [(i, min(i + _STINT, steps)) for i in range(0, steps, _STINT)]
-
-
-_ARRAYS = ("state", "averages", "best")
+def _between(share: float, old: Array, new: Array) -> Array:
+    return old + share * (new - old)

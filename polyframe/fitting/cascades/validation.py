@@ -2,57 +2,76 @@
 
 import numpy as np
 
-from polyframe.backend.arrays import Array, by_rows, gather
-from polyframe.fitting.cascades.encoding import Knots
-from polyframe.fitting.cascades.losses import judge
-from polyframe.fitting.cascades.network import Network
+from polyframe.backend.arrays import Array, HostArray, by_rows
+from polyframe.fitting.cascades.batches import Batches, Held
+from polyframe.fitting.cascades.layout import Profile
+from polyframe.fitting.cascades.network import Network, Parameters
 
+_SHARPNESS = (1.25, 1.0, 0.8, 0.6)
+"""A classifier is judged at the best of these, for the blend will mend its confidence."""
 _PIECES, _TOLERANCE = (6, 24), 1.002
 """A profile becomes a cubic spline of so many pieces, if the loss grows by less than this."""
+_JUMP = 6.0
+"""A rise so many times the usual one is a step, which smoothing keeps."""
 
 
 class Validator:
-    """Members 2i and 2i + 1 are judged on fold i of the ``(folds, r, columns)`` host rows."""
+    """Member i of a style is judged on the rows that fold i holds."""
 
-    def __init__(self, network: Network, held: Array, labelled: bool) -> None:
-        self._network, self._held, self._labelled = network, held, labelled
+    def __init__(self, network: Network, batches: Batches, held: Held) -> None:
+        self._network, self._batches, self.held = network, batches, held
 
-    def scores(self, parameters: list[Array], apart: bool = False) -> list[tuple[float, float]]:
-        """The loss and temperature of the pairs; or, `apart`, of the even and the odd members."""
-        network, backend, members = self._network, self._network.backend, parameters[0].shape[0]
+    def scores(self, parameters: Parameters) -> HostArray:
+        """``(folds, r, k)``, each member's on its own rows."""
+        backend, rows = self._network.backend, self.held.rows
+        members = parameters.gains.shape[0]
 
         def predict(rows: Array) -> Array:
-            rows = gather(backend.xp, *map(backend.asarray, (rows, np.arange(members) // 2)))
+            rows = backend.xp.broadcast_to(rows, (members, *rows.shape[1:]))
             with np.errstate(all="ignore"):
-                return backend.to_numpy(network.forward(parameters, rows)[0])
+                return self._network.scores(parameters, rows)
 
         step = max(backend.chunk // (64 * members), 64)
-        outputs = by_rows(np, predict, [self._held], step, backend)
-        pairs = outputs[np.minimum(np.arange(2 * len(self._held)), members - 1).reshape(-1, 2)]
-        folds = members // 2 if apart else None  # an odd member out has no rival
-        targets = network.targets(self._held[:folds])
-        kinds = [pairs[:folds, :1], pairs[:folds, 1:]] if apart else [pairs]
-        with np.errstate(all="ignore"):
-            return [judge(self._labelled, kind, *targets) for kind in kinds]
+        return np.asarray(backend.to_numpy(by_rows(backend.xp, predict, [rows], step, backend)))
 
-    def smoothed(self, layers: list[Array], heights: Array, knots: Knots) -> Array:
+    def loss(self, scores: HostArray) -> float:
+        """That of the first ``(R, k)`` pooled scores. Several outputs have a geometric mean."""
+        loss, start = self._batches.loss, self._batches.scaling.start
+        targets, weights = self.held.targets[: len(scores)], self.held.weights[: len(scores)]
+        found = []
+        for sharpness in (1.0,) if loss.dispersed else _SHARPNESS:
+            with np.errstate(all="ignore"):
+                losses, _ = loss.errors(np, start + sharpness * (scores - start), targets)
+                means = np.abs(weights.T @ losses) / weights.sum()
+                found.append(np.exp(np.log(means + 1e-30).mean()))
+        return float(min(found))
+
+    def judge(self, parameters: Parameters) -> float:
+        """The loss of one style's members."""
+        return self.loss(self.held.pooled(self.scores(parameters)))
+
+    def smoothed(self, parameters: Parameters) -> Parameters:
         """Smooth each profile as far as does no harm, for a ragged one gives wrong slopes."""
         backend = self._network.backend
-        ((least, _),), heights = self.scores([*layers, heights]), backend.to_numpy(heights)
-        for column, marks in enumerate(knots.marks):
-            x = marks[marks < marks[0] + 1.5]  # without the padding
-            for pieces in (pieces for pieces in _PIECES if 4 * pieces < len(x)):
-                trial, own = heights.copy(), (..., column, slice(len(x)))
-                trial[own] = heights[own] @ _onto_cubics(x - x[0], pieces)
-                ((loss, _),) = self.scores([*layers, backend.asarray(trial)])
+        least = self.judge(parameters)
+        heights = backend.to_numpy(parameters.heights)
+        for i, profile in enumerate(self._batches.layout.profiles.values()):
+            own = (..., i, slice(len(profile.places)))
+            for pieces in _PIECES if profile.ranks is not None else ():
+                if 4 * pieces >= len(profile.places):
+                    break
+                trial = heights.copy()
+                trial[own] = profile.smoothed(heights[own], pieces, _jumps(heights[own], profile))
+                loss = self.judge(parameters._replace(heights=backend.asarray(trial)))
                 if loss < _TOLERANCE * least:
                     heights, least = trial, min(loss, least)
                     break
-        return backend.asarray(heights)
+        return parameters._replace(heights=backend.asarray(heights))
 
 
-def _onto_cubics(x: Array, pieces: int) -> Array:
-    """The projection of values at x onto the cubic splines with joints at its quantiles."""
-    joints = np.quantile(x, np.arange(1, pieces) / pieces)
-    basis = np.linalg.qr(np.c_[np.vander(x, 4), np.abs(x[:, None] - joints) ** 3])[0]
-    return basis @ basis.T
+def _jumps(heights: HostArray, profile: Profile) -> list[int]:
+    """The knots after which ``(S, c, knots)`` heights rise far more than is usual."""
+    rises = np.linalg.norm(np.diff(heights), axis=1).mean(axis=0)[1:-1]
+    spacing = np.diff(profile.places[1:-1])
+    usual = np.median(rises) * np.maximum(spacing / np.median(spacing), 1)
+    return list(1 + np.flatnonzero(rises > _JUMP * usual))
