@@ -5,18 +5,19 @@ spline of those observations misses that draw just as the package misses the tru
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from polyframe.backend.arrays import Array
 from polyframe.backend.memory import require_memory
-from polyframe.backend.multipole import MAX_INPUTS
 from polyframe.operators.splines.equations import SplineSolver
+from polyframe.operators.splines.fast import FastSpline, may_pay
 from polyframe.operators.splines.waves import WAVES, Waves
 
 _ACCURACY = 1e-4
 """Of the fast sum, as a share of the least standard deviation among a sample of the rows."""
-_SAMPLE, _FEWEST_FAST = 64, 500
+_SAMPLE = 64
 
 
 class ErrorDraws:
@@ -48,18 +49,22 @@ class ErrorDraws:
         observed = observed + xp.sqrt(equations.diagonal) * noise
         if unknown is not None:
             observed = observed + unknown / xp.sqrt(equations.unit)
-        weights, beta = solver.solve(observed)
+        self._solver = solver
+        self._solution = solver.solve(observed)
+        self._spline = equations.spline(equations.centres, *self._solution)
 
-        error = None
-        if equations.centres.shape[1] <= MAX_INPUTS and equations.rows > _FEWEST_FAST:
-            rows = np.arange(0, equations.centres.shape[0], equations.rows // _SAMPLE)
-            precision = backend.largest(solver.precisions(backend.asarray(rows)) * equations.unit)
-            error = np.full(count, _ACCURACY / np.sqrt(precision))
-        self._spline = equations.spline(equations.centres, weights, beta, error)
+    @cached_property
+    def _fast(self) -> FastSpline:
+        equations, backend = self._equations, self._equations.backend
+        rows = np.arange(0, equations.centres.shape[0], equations.rows // _SAMPLE)
+        precision = backend.largest(self._solver.precisions(backend.asarray(rows)) * equations.unit)
+        error = np.full(self._solution[0].shape[1], _ACCURACY / np.sqrt(precision))
+        return FastSpline(equations, *self._solution, error)
 
     def __call__(self, X: Array) -> Array:
         """Map float64 ``(r, n)`` to ``(r, count)``."""
         equations = self._equations
         x = equations.frame(X)
-        misses = self._waves.values(x) - self._spline.values(x)
+        fast = may_pay(equations, x.shape[0]) and self._fast.pays(x.shape[0])
+        misses = self._waves.values(x) - (self._fast if fast else self._spline).values(x)
         return misses * equations.backend.xp.sqrt(equations.unit)

@@ -1,10 +1,18 @@
 """Evaluating a solved spline at many points, by the fast multipole method."""
 
 from polyframe.backend.arrays import Array, HostArray
-from polyframe.backend.multipole import FastExpansion
+from polyframe.backend.multipole import MAX_INPUTS, FastExpansion
 from polyframe.backend.radial import Radial
 from polyframe.operators.splines.equations import Equations
 from polyframe.operators.splines.spline import Spline
+
+_FEW_PAIRS, _FEW_CENTRES = 10**7, 300
+
+
+def may_pay(equations: Equations, rows: int) -> bool:
+    """Whether a `FastSpline` applies, and could be planned before the direct sum is done."""
+    many = equations.rows > _FEW_CENTRES and rows * equations.rows > _FEW_PAIRS
+    return many and equations.centres.shape[-1] <= MAX_INPUTS
 
 
 class FastSpline:

@@ -11,7 +11,6 @@ import numpy as np
 from polyframe.backend.arrays import Array, squared_norms
 from polyframe.backend.base import Backend
 from polyframe.backend.choice import choose
-from polyframe.backend.multipole import MAX_INPUTS
 from polyframe.data import Schema
 from polyframe.data.frames import column_names, same_order
 from polyframe.data.inputs import as_matrix, common_stack, is_single, one_of, per_row, training
@@ -21,7 +20,7 @@ from polyframe.operators.splines.costs import can_factorise, is_iterative_quicke
 from polyframe.operators.splines.dipoles import WithDipoles
 from polyframe.operators.splines.equations import Equations, SplineSolver
 from polyframe.operators.splines.extended import Extended, can_extend
-from polyframe.operators.splines.fast import FastSpline
+from polyframe.operators.splines.fast import FastSpline, may_pay
 from polyframe.operators.splines.frame import DEFAULT_CUTOFF, Frame
 from polyframe.operators.splines.gradients import Gradients, require_differentiable
 from polyframe.operators.splines.iterative.solver import Iterative
@@ -32,9 +31,6 @@ from polyframe.operators.splines.spline import Spline
 from polyframe.operators.splines.system import System
 from polyframe.operators.splines.tail import tail_terms
 from polyframe.storage import Flag, Floats, Maybe, Nested, require, stored
-
-_FEW_PAIRS, _FEW_CENTRES = 10**7, 300
-"""With no more, the direct sum is done before a fast one could be planned."""
 
 
 @stored(
@@ -396,8 +392,7 @@ class Package(RandomFunction):
     def _is_fast(self, X: Array) -> bool:
         """Whether the fast multipole method applies, and is quicker than the direct sum."""
         rows = math.prod(X.shape[:-1])
-        many = rows * self._equations.rows > _FEW_PAIRS and self._equations.rows > _FEW_CENTRES
-        return many and not self._stack and self.inputs <= MAX_INPUTS and self._fast.pays(rows)
+        return not self._stack and may_pay(self._equations, rows) and self._fast.pays(rows)
 
     @cached_property
     def _splines(self) -> dict[Any, Spline | WithDipoles]:
