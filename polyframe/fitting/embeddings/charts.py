@@ -11,10 +11,10 @@ from polyframe.fitting.domains.dimension import sizes
 from polyframe.fitting.domains.sample import Sample
 from polyframe.fitting.embeddings import principal, tsne
 from polyframe.fitting.embeddings.faults import Verdict
-from polyframe.fitting.embeddings.graph import Graph
+from polyframe.fitting.embeddings.graph import Graph, median
 from polyframe.fitting.embeddings.parts import connected, lay_out
 from polyframe.fitting.embeddings.sites import kept, strays, survey
-from polyframe.operators.manifolds.chart import Chart
+from polyframe.operators.manifolds.chart import Chart, TornChart
 from polyframe.operators.manifolds.finders import Nearest
 from polyframe.operators.manifolds.neighbourhoods import Neighbourhoods
 
@@ -22,6 +22,10 @@ _JOINED = 8
 """The usual edges from a row."""
 _BLENDED = 16
 """The rows that place a new point in a picture of t-SNE."""
+_WIDTH = 3.0
+"""Rows that lie about this near to each other in the picture agree on that place."""
+_HUBS = 0.7
+"""A squared distance counts for less by this share of the row's squared spacing."""
 _REMEDY = "fit a sample of the rows, and call it on the rest"
 
 
@@ -119,6 +123,26 @@ def _picture(sites: Sample, settings: Settings) -> Charted:
     neighbours = survey(short, count + 1, settings.progress)[:, 1:]
     Z, distortion = tsne.embed(backend, points, neighbours, dim, random, settings.progress)
     parts = backend.asarray(connected(backend, neighbours))
-    arrays = {"points": sites.rows, "values": Z, "slopes": None, "parts": parts}
-    chart = Chart(backend, count=min(_BLENDED, rows), agreement=tsne.AGREEMENT, **arrays)
+    chart = TornChart(
+        backend,
+        points=sites.rows,
+        values=Z,
+        parts=parts,
+        count=min(_BLENDED, rows),
+        handicaps=_handicaps(sites, neighbours),
+        width=_WIDTH,
+    )
     return Charted(sites, chart, Z, parts, Verdict(distortion))
+
+
+def _handicaps(sites: Sample, neighbours: Array) -> Array:
+    """Larger where rows crowd, for those are near to everything: they are hubs.
+
+    t-SNE makes up for that by joining each row also to those that chose it. This does the same for
+    a new point.
+    """
+    backend, xp = sites.backend, sites.backend.xp
+    some = neighbours[:, 1 : min(12, neighbours.shape[1]) : 3]
+    squares = xp.mean(sites.distances(sites.evenly(sites.size), some), axis=1) ** 2
+    most = 4 * median(backend, squares)
+    return xp.sqrt(_HUBS * xp.clip(most - squares, min=0.0))[:, None]

@@ -17,8 +17,6 @@ from polyframe.progress import counting
 
 NEIGHBOURS = 40
 MOST_DIMENSIONS = 3
-AGREEMENT = 3.0
-"""Rows that lie about this near to each other in the picture agree on a new point's place."""
 
 _PERPLEXITY = 25 / NEIGHBOURS
 """The effective number of neighbours, as a share of all."""

@@ -1,39 +1,33 @@
-"""A map that is known, with its derivative, at scattered points."""
+"""Maps that are known at scattered points, and blended between them."""
 
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from polyframe.backend.arrays import Array, Namespace, by_rows, gather, members, squared_norms
+from polyframe.backend.arrays import Array, by_rows, gather, members, squared_norms
 from polyframe.backend.base import Backend
 from polyframe.backend.neighbours import Search
 from polyframe.data import Schema
 from polyframe.operators.base import FUNCTION, Function
-from polyframe.storage import Floats, Integers, Maybe, Number, Whole, stored
+from polyframe.storage import Field, Floats, Integers, Maybe, Number, Whole, stored
 
-_VOTES = 4
-"""The power of a point's agreement with the others, by which its weight is multiplied."""
+_CHART: dict[str, Field] = FUNCTION | {
+    "points": Floats("N n"),
+    "values": Floats("N m"),
+    "slopes": Maybe(Floats("N n m")),
+    "parts": Integers("N", below="N"),
+    "count": Whole(1, "N"),
+}
+_ROUNDS, _POWER = 3, 4
 
 
-@stored(
-    "chart",
-    **FUNCTION,
-    points=Floats("N n"),
-    values=Floats("N m"),
-    slopes=Maybe(Floats("N n m")),
-    parts=Integers("N", below="N"),
-    count=Whole(1, "N"),
-    agreement=Maybe(Number(above=0)),
-)
+@stored("chart", **_CHART)
 class Chart(Function):
     """Shepard's method: blends ``values[j] + (x - points[j]) @ slopes[j]`` over the nearest points.
 
     The weights, w = (R / d - 1)^2, are infinite at a point, and vanish at the distance R of the
     last of `count`. Only points in the same `parts` as the nearest take part.
-
-    Where the map has tears, a mean of both sides would fall into the gap. Given a length a as
-    `agreement`, w[j] is multiplied by ``(sum of w[k] / (1 + |values[j] - values[k]|^2 / a^2))^4``,
-    so that the heavier side prevails.
     """
 
     def __init__(
@@ -45,12 +39,10 @@ class Chart(Function):
         slopes: Array | None,
         parts: Array,
         count: int,
-        agreement: float | None = None,
     ) -> None:
         self._backend = backend
         self._points, self._values, self._slopes, self._parts = points, values, slopes, parts
         self._count = count
-        self._agreement = agreement
         self._schema = Schema.numeric(points.shape[1])
         self._outputs = values.shape[1]
         self._flat = self._single = False
@@ -105,23 +97,11 @@ class Chart(Function):
     def _among(self, x: Array, rows: Array, derivative: bool) -> Array:
         xp = self._backend.xp
         offsets = x[..., None, :] - gather(xp, self._points, rows)
-        guesses = values = gather(xp, self._values, rows)
+        guesses = gather(xp, self._values, rows)
         if self._slopes is not None:
             slopes = gather(xp, self._slopes, rows)
-            guesses = values + (offsets[..., None, :] @ slopes)[..., 0, :]
-        squares = squared_norms(xp, offsets)
-        reach = squares[..., -1:, :] * (1 + 1e-9) + 1e-260  # so that ties keep some weight
-        squares = squares + 1e-40 * reach
-        parts = gather(xp, self._parts, rows)[..., None]
-        ratio = xp.sqrt(reach / squares)
-        excess = (ratio - 1) * xp.astype(parts == parts[..., :1, :], x.dtype)
-        total = xp.sum(excess**2, axis=-2, keepdims=True)
-        weights, by_weight = excess**2 / total, None
-        if derivative:
-            directions = offsets[..., -1:, :] / reach - offsets / squares
-            by_weight = (2 * excess * ratio / total) * directions
-        if self._agreement is not None:
-            weights, by_weight = _voted(xp, values / self._agreement, weights, by_weight)
+            guesses = guesses + (offsets[..., None, :] @ slopes)[..., 0, :]
+        weights, by_weight = self._weigh(offsets, rows, derivative)
         # Differences from the nearest guess stay accurate where its weight is huge.
         nearest = guesses[..., :1, :]
         change = weights.mT @ (guesses - nearest)
@@ -132,15 +112,69 @@ class Chart(Function):
             result = result + xp.sum(weights[..., None] * slopes, axis=-3).mT
         return xp.reshape(result, (*x.shape[:-1], self._outputs * self.inputs))
 
+    def _weigh(self, offsets: Array, rows: Array, derivative: bool) -> tuple[Array, Array | None]:
+        """``(..., c, 1)`` weights and their ``(..., c, n)`` gradients, over the weights' sum."""
+        xp = self._backend.xp
+        squares = squared_norms(xp, offsets)
+        reach = _just_past(squares[..., -1:, :])
+        squares = squares + 1e-40 * reach
+        parts = gather(xp, self._parts, rows)[..., None]
+        ratio = xp.sqrt(reach / squares)
+        excess = (ratio - 1) * xp.astype(parts == parts[..., :1, :], offsets.dtype)
+        total = xp.sum(excess**2, axis=-2, keepdims=True)
+        if not derivative:
+            return excess**2 / total, None
+        directions = offsets[..., -1:, :] / reach - offsets / squares
+        return excess**2 / total, (2 * excess * ratio / total) * directions
 
-def _voted(
-    xp: Namespace, values: Array, weights: Array, by_weight: Array | None
-) -> tuple[Array, Array | None]:
-    """Reweigh by agreement. `by_weight` is the gradients of the weights, with their sum fixed."""
-    norms = squared_norms(xp, centred := values - values[..., :1, :])
-    likeness = 1 / (1 + norms + norms.mT - 2 * centred @ centred.mT)
-    support = likeness @ weights
-    factors = support**_VOTES / (weights.mT @ support**_VOTES)
-    if by_weight is not None:
-        by_weight = factors * (by_weight + _VOTES * weights / support * (likeness @ by_weight))
-    return factors * weights, by_weight
+
+@stored("torn-chart", **_CHART, handicaps=Floats("N 1", least=0), width=Number(above=0))
+class TornChart(Chart):
+    """A chart with tears, such as the gaps between clusters, into which a plain mean would fall.
+
+    Points are ranked by ``D = d^2 + handicaps^2``, and weigh ``w = (D of the last - D) / d^2``.
+    Then they vote, so that the heavier side of a tear prevails: three times over, each w[j] is
+    multiplied by ``(sum of w[k] / (1 + |values[j] - values[k]|^2 / width^2))^4``.
+    """
+
+    def __init__(self, backend: Backend, *, handicaps: Array, width: float, **chart: Any) -> None:
+        super().__init__(backend, slopes=None, **chart)
+        self._handicaps = handicaps
+        self._width = width
+
+    @cached_property
+    def _search(self) -> Search:
+        xp = self._backend.xp
+        search = self._backend.search(xp.concat([self._points, self._handicaps], axis=1))
+        return lambda X, count: search(xp.concat([X, xp.zeros_like(X[:, :1])], axis=1), count)
+
+    def _weigh(self, offsets: Array, rows: Array, derivative: bool) -> tuple[Array, Array | None]:
+        xp = self._backend.xp
+        squares = squared_norms(xp, offsets)
+        ranked = squares + gather(xp, self._handicaps, rows) ** 2
+        reach = _just_past(ranked[..., -1:, :])
+        squares = squares + 1e-40 * reach
+        weights = (reach - ranked) / squares
+        gradients = None
+        if derivative:
+            gradients = 2 * (offsets[..., -1:, :] - (1 + weights) * offsets) / squares
+
+        values = gather(xp, self._values, rows) / self._width
+        values = values - values[..., :1, :]
+        norms = squared_norms(xp, values)
+        likeness = 1 / (1 + norms + norms.mT - 2 * values @ values.mT)
+        for _ in range(_ROUNDS):
+            support = likeness @ weights
+            votes = (support / xp.max(support, axis=-2, keepdims=True)) ** _POWER
+            factors = votes / (weights.mT @ votes)
+            if gradients is not None:
+                gradients = factors * (
+                    gradients + _POWER * weights / support * (likeness @ gradients)
+                )
+            weights = factors * weights
+        return weights, gradients
+
+
+def _just_past(squares: Array) -> Array:
+    """A reach within which ties with the last point keep some weight."""
+    return squares * (1 + 1e-9) + 1e-260

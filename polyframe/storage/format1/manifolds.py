@@ -10,7 +10,7 @@ from polyframe.storage.format1.nodes import Node, Step, operator, tagged
 def _embedding(node: Node) -> Node:
     """It was itself the chart, of columns in one unit, and each row was one of its points."""
     rows, n = node["points"].shape
-    chart = operator("chart", node, agreement=None)
+    chart = operator("chart", node)
     return operator(
         "embedding",
         node,
