@@ -281,9 +281,10 @@ def _sparse(probe: Probe) -> None:
         np.add.at(dense, (rows, columns), entries)
         layout = backend.asarray(np.r_[0, lengths.cumsum()]), backend.asarray(columns)
         matrix = backend.sparse(*layout, probe.put(entries), 31)
-        V, W = cotangent(np.empty((31, 3))), cotangent(np.empty((len(lengths), 1)))
-        probe.expect("times", matrix.times(probe.put(V)), dense @ V)
-        probe.expect("transposed_times", matrix.transposed_times(probe.put(W)), dense.T @ W)
+        for m in (1, 3, 20):
+            V, W = cotangent(np.empty((31, m))), cotangent(np.empty((len(lengths), m)))
+            probe.expect("times", matrix.times(probe.put(V)), dense @ V)
+            probe.expect("transposed_times", matrix.transposed_times(probe.put(W)), dense.T @ W)
 
 
 def _sparse_gradient(probe: Probe) -> None:

@@ -12,6 +12,8 @@ from polyframe.fitting.embeddings.lobpcg import lowest
 from polyframe.fitting.embeddings.multigrid import Laplacian
 
 _STEPS = 12
+_SETTLED = 0.1
+"""The sample alone leaves errors of a few over its rows, so frames need settle no further."""
 _TOLERANCE = 1e-7
 _LEAST_WEIGHT = 1e-4
 _RELIABLE = 0.7
@@ -97,7 +99,7 @@ def _aligned(laplacian: Laplacian, turns: Array) -> Array:
 
     eye = xp.eye(dim, dtype=xp.float64, device=backend.device)
     start = xp.reshape(laplacian.roots[..., None] * eye, (-1, dim))
-    modes = lowest(backend, times, precondition, start, _STEPS, _TOLERANCE)
+    modes = lowest(backend, times, precondition, start, _STEPS, _SETTLED / rows)
     return rough @ _orthogonal(backend, xp.reshape(modes, (rows, dim, dim)))
 
 

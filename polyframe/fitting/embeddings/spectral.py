@@ -13,7 +13,7 @@ from polyframe.fitting.embeddings.lobpcg import lowest
 from polyframe.fitting.embeddings.multigrid import Laplacian
 
 _SPARE = 8
-"""So many more modes than coordinates are found, since some may repeat a direction."""
+"""So many more modes are found if the lowest make a faulty chart."""
 _STEPS = 60
 _TOLERANCE = 1e-3
 _FACTORISED = {1: 10**7, 2: 30_000, 3: 4000}
@@ -22,12 +22,12 @@ _FACTORISED = {1: 10**7, 2: 30_000, 3: 4000}
 
 @dataclass(frozen=True, eq=False)
 class _Cost:
-    """A quadratic form in ``roots * Z``, a preconditioner, and the `spare` modes that it allows."""
+    """A quadratic form in ``roots * Z``, a preconditioner, and whether that `converges` fast."""
 
     times: Callable[[Array], Array]
     precondition: Callable[[Array], Array]
     roots: Array
-    spare: int = _SPARE
+    converges: bool = True
 
 
 def _laplacian(graph: Graph, _: Unrolled) -> _Cost:
@@ -92,7 +92,7 @@ def _sum_of_squares(graph: Graph, unrolled: Unrolled, residuals: Array) -> _Cost
 
     if rows <= _FACTORISED.get(graph.dim, 1500):
         return _Cost(times, _factorised(graph, *arrays), ones)
-    return _Cost(times, lambda B: inverse(inverse(B)), ones, spare=0)  # the cost is of fourth order
+    return _Cost(times, lambda B: inverse(inverse(B)), ones, False)  # the cost is of fourth order
 
 
 def _factorised(
@@ -119,27 +119,35 @@ def embeddings(graph: Graph, unrolled: Unrolled, method: str) -> Iterator[tuple[
     mix of a few more modes that is nearest to the `unrolled` coordinates.
     """
     xp = graph.backend.xp
-    modes = _lowest_modes(graph, COSTS[method](graph, unrolled), unrolled.coordinates)
-    eye = xp.eye(graph.dim, dtype=xp.float64, device=modes.device)
+    cost = COSTS[method](graph, unrolled)
+    modes = _lowest_modes(graph, cost, unrolled.coordinates, 0)
+    Z = modes @ _stretch(graph, modes)
+    yield Z, _frames(graph, Z)
 
-    def along_tangents(rows: Array) -> Array:
-        places = graph.patches(graph.points, rows) @ gather(xp, graph.tangents, rows)
+    if cost.converges:
+        modes = _lowest_modes(graph, cost, modes, min(_SPARE, graph.rows - 1 - graph.dim))
+        modes = modes - xp.mean(modes, axis=0)
+        Z = modes @ xp.linalg.solve(modes.mT @ modes, modes.mT @ unrolled.coordinates)
+        yield Z, _frames(graph, Z)
+
+
+def _frames(graph: Graph, Z: Array) -> Array:
+    """The gradients of the coordinates along the tangents, by local least squares."""
+    xp = graph.backend.xp
+    eye = xp.eye(graph.dim, dtype=xp.float64, device=graph.backend.device)
+
+    def block(rows: Array) -> Array:
+        tangents = gather(xp, graph.tangents, rows)
+        places = graph.patches(graph.points, rows) @ tangents
         gram = places.mT @ places
         gram = gram + (1e-10 * xp.linalg.trace(gram)[:, None, None] + 1e-300) * eye
-        return xp.linalg.solve(gram, places.mT @ graph.patches(modes, rows))
+        return tangents @ xp.linalg.solve(gram, places.mT @ graph.patches(Z, rows))
 
-    gradients = graph.at_points(along_tangents)
-    first = modes[:, : graph.dim]
-    stretch = _stretch(graph, first)
-    yield first @ stretch, graph.tangents @ (gradients[..., : graph.dim] @ stretch)
-
-    modes = modes - xp.mean(modes, axis=0)
-    mix = xp.linalg.solve(modes.mT @ modes, modes.mT @ unrolled.coordinates)
-    yield modes @ mix, graph.tangents @ (gradients @ mix)
+    return graph.at_points(block)
 
 
-def _lowest_modes(graph: Graph, cost: _Cost, guesses: Array) -> Array:
-    """The lowest modes but the constant, in ascending order."""
+def _lowest_modes(graph: Graph, cost: _Cost, guesses: Array, spare: int) -> Array:
+    """The lowest modes but the constant: as many as the `guesses`, and `spare` more."""
     backend, xp = graph.backend, graph.backend.xp
     constant = cost.roots / xp.linalg.vector_norm(cost.roots)
 
@@ -155,7 +163,7 @@ def _lowest_modes(graph: Graph, cost: _Cost, guesses: Array) -> Array:
         return varying(cost.precondition(varying(B)))
 
     start = varying(cost.roots * guesses)
-    if spare := min(cost.spare, graph.rows - 1 - graph.dim):
+    if spare:
         noise = backend.asarray(np.random.default_rng(0).normal(size=(graph.rows, spare)))
         start = xp.concat([start, precondition(noise)], axis=1)
     return lowest(backend, times, precondition, start, _STEPS, _TOLERANCE) / cost.roots
