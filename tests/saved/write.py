@@ -52,7 +52,7 @@ def answers(op):
     methods = ("__call__", "jacobian", "std", "hessian", "score", "project", "spectrum", "inverse")
     single = isinstance(op, pf.Model) and "stack (1,)" in repr(op)
     found = [
-        getattr(op, name)(X[:, :1] if name == "inverse" else X)
+        getattr(op, name)(X[:, : op.outputs] if name == "inverse" else X)
         for name in methods
         if name in dir(op) and not (name == "std" and single)
     ]
