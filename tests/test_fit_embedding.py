@@ -203,7 +203,7 @@ def test_a_harmless_change_leaves_the_picture(random, change):
 @pytest.mark.parametrize("units", [[1000, 1, 1], [1, 1000, 1], [1, 1, 50], [1, 0.001, 1]])
 def test_a_column_in_other_units_is_mended_and_reported(random, units):
     X, flat = roll(random, 2500)
-    with pytest.warns(UserWarning, match="divided by its spread"):
+    with pytest.warns(UserWarning, match="other units, and rescaled"):
         e = pf.fit_embedding(X * units)
     assert e.dim == 2
     assert explained(e.coordinates, flat).min() > 0.99
@@ -219,6 +219,14 @@ def test_units_are_kept_where_they_hide_nothing(random):
     assert rigid_error(pf.fit_embedding(noisy).coordinates, unbent(X)) < 0.01
     scores = random.normal(size=(200, 30)) * 0.8 ** np.arange(30)
     assert_array_equal(pf.fit_embedding(scores, method="tsne").scale, 1)
+
+
+def test_columns_that_share_a_unit_keep_their_proportions(random):
+    """Even beside a column in other units, a rare flag and a row of zeros."""
+    X = random.normal(size=(300, 10)) * 0.7 ** np.arange(10) + 50
+    X = np.c_[1000 * X[:, 0], X[:, 1:], np.arange(300) < 3]
+    X[7] = 0
+    assert_allclose(pf.fit_embedding(X, method="tsne").scale[:10], [1000] + [0.7] * 9, rtol=0.15)
 
 
 def test_a_line_in_noise_is_ambiguous(random):

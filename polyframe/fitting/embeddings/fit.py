@@ -161,13 +161,13 @@ class _Table:
         choices, schema = units.Units.of(self.encoder, self.distinct), self.encoder.schema
         mixed = any(column.kind != "number" for _, column in schema.special)
         if mixed and (choices.small.any() or self.settings.method == "tsne"):
-            return choices.spreads, self.charted(self.sites(choices.spreads)), None
+            return choices.rescaled, self.charted(self.sites(choices.rescaled)), None
         sites = self.sites(choices.given)
         if not choices.small.any():
             return choices.given, self.charted(sites), None
         if self.settings.method == "tsne":  # a picture has no units to keep, and so no doubt
             if len(choices.overlooked(sites, sites.rows)):
-                return choices.spreads, self.charted(self.sites(choices.spreads)), None
+                return choices.rescaled, self.charted(self.sites(choices.rescaled)), None
             return choices.given, self.charted(sites), None
 
         if self.settings.method != "gse":  # its own faults would be blamed on the units
@@ -185,12 +185,12 @@ class _Table:
         if not len(suspects):
             return choices.given, given, None
         warning = partial(units.warning, schema, self.encoder.sources[suspects])
-        standard = self.sites(choices.spreads)
+        standard = self.sites(choices.rescaled)
         if self.dimension(standard) <= self.dimension(sites) + _REVEALED:
             found = self.charted(standard)
             if found.is_sound:
-                return choices.spreads, found, warning(standardised=True)
-        return choices.given, given, warning(standardised=False) if len(overlooked) else None
+                return choices.rescaled, found, warning(rescaled=True)
+        return choices.given, given, warning(rescaled=False) if len(overlooked) else None
 
     def placed(self, found: Charted, divisors: HostArray) -> tuple[Array, Array]:
         """The coordinates and the part of every given row. The chart places those it left out."""
