@@ -200,7 +200,7 @@ def test_a_harmless_change_leaves_the_picture(random, change):
     )
 
 
-@pytest.mark.parametrize("units", [[1000, 1, 1], [1, 1000, 1], [1, 1, 50], [1, 0.001, 1]])
+@pytest.mark.parametrize("units", [[1000, 1, 1], [1, 1000, 1], [20, 1, 1], [1, 0.001, 1]])
 def test_a_column_in_other_units_is_mended_and_reported(random, units):
     X, flat = roll(random, 2500)
     with pytest.warns(UserWarning, match="other units, and rescaled"):
@@ -233,6 +233,12 @@ def test_a_line_in_noise_is_ambiguous(random):
     X = np.c_[random.random(500), random.normal(0, 1e-4, (500, 6))]
     with pytest.warns(UserWarning, match="treats them as noise"):
         assert pf.fit_embedding(X).dim == 1
+
+
+def test_a_few_anomalies_join_no_folds(random):
+    X, flat = roll(random, 4000)
+    e = pf.fit_embedding(np.r_[X, random.uniform(X.min(axis=0), X.max(axis=0), (20, 3))])
+    assert rigid_error(e.coordinates[:4000], flat) < 0.005
 
 
 def test_groups_join_the_lines_of_a_survey(random):

@@ -1,6 +1,5 @@
 """Judging a chart, and naming the cause when it cannot be trusted."""
 
-import math
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -18,8 +17,10 @@ _STRAIGHT = 0.8
 """It is bent if, as a linear fit, it explains less than this of a direction of the flat chart."""
 _FLAT, _COLLAPSED = 0.1, 0.13
 """It is collapsed if it shrinks a direction so much, at this share of points for each dimension."""
-_WEAK, _SHORT_CUTS = 0.5, 0.01
+_WEAK, _SHORT_CUTS = 0.5, 0.05
 """A smooth, well sampled manifold has under this share of edges of so low a weight."""
+_KEPT = 0.1
+"""If most edges keep their length to this share, the distortion is that of a few short cuts."""
 _PROBES = 500
 _EDGES = 100_000
 
@@ -44,12 +45,15 @@ class Verdict:
 
 def judged(graph: Graph, unrolled: Unrolled) -> Verdict:
     """Judge the chart of Grassmann-Stiefel eigenmaps, whose faults are those of the data."""
-    distortion = _distortion(graph, unrolled.coordinates)
+    before, after = _lengths(graph, unrolled.coordinates)
+    distortion = _distortion(graph, before, after)
     if distortion <= _STRETCHED and not _overlaps(graph, unrolled.coordinates):
         return Verdict(distortion)
+    changed = _share(graph, graph.backend.xp.abs(after - before) > _KEPT * before)
+    local = distortion > _STRETCHED and changed < 0.5
     if not unrolled.smooth:
         cause = Cause.ROUGH
-    elif _share(graph, unrolled.laplacian.weights < _WEAK) > _SHORT_CUTS:
+    elif local or _share(graph, unrolled.laplacian.weights < _WEAK) > _SHORT_CUTS:
         cause = Cause.SPARSE
     else:
         cause = Cause.SHAPE
@@ -61,7 +65,7 @@ def compared(graph: Graph, unrolled: Unrolled, best: Verdict, Z: Array, frames: 
 
     Those methods stretch by their nature, which alone is no fault.
     """
-    xp, distortion = graph.backend.xp, _distortion(graph, Z)
+    xp, distortion = graph.backend.xp, _distortion(graph, *_lengths(graph, Z))
     own, unrolling = (gather(xp, array, _probes(graph)) for array in (frames, unrolled.frames))
     flat = _share(graph, graph.backend.eigvalsh(own.mT @ own)[:, 0] < _FLAT**2)
     mirrored = _share(graph, xp.linalg.det(own.mT @ unrolling) < 0)
@@ -116,8 +120,13 @@ def _probes(graph: Graph) -> Array:
     return graph.backend.xp.arange(0, graph.rows, step, device=graph.backend.device)
 
 
-def _distortion(graph: Graph, Z: Array) -> float:
-    """The edges' change of length, against their lengths along the tangents."""
+def _distortion(graph: Graph, before: Array, after: Array) -> float:
+    norm = graph.backend.xp.linalg.vector_norm
+    return float(norm(after - before) / norm(before))
+
+
+def _lengths(graph: Graph, Z: Array) -> tuple[Array, Array]:
+    """Those of the edges along the tangents, and in the chart."""
     xp, norm = graph.backend.xp, graph.backend.xp.linalg.vector_norm
 
     def lengths(i: Array, j: Array) -> Array:
@@ -127,7 +136,7 @@ def _distortion(graph: Graph, Z: Array) -> float:
 
     size = graph.points.shape[1] * graph.dim
     found = in_blocks(graph.backend, lengths, list(graph.some_edges(_EDGES)), size)
-    return math.sqrt(float(xp.sum((found[:, 1] - found[:, 0]) ** 2) / xp.sum(found[:, 0] ** 2)))
+    return found[:, 0], found[:, 1]
 
 
 def _overlaps(graph: Graph, Z: Array) -> bool:

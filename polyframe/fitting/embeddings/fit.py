@@ -158,8 +158,8 @@ class _Table:
 
     def in_the_best_units(self) -> tuple[HostArray, Charted, str | None]:
         """The divisors, their chart, and a warning if the choice was ambiguous."""
-        choices, schema = units.Units.of(self.encoder, self.distinct), self.encoder.schema
-        mixed = any(column.kind != "number" for _, column in schema.special)
+        choices = units.Units.of(self.encoder, self.distinct)
+        mixed = any(column.kind != "number" for _, column in self.encoder.schema.special)
         if mixed and (choices.small.any() or self.settings.method == "tsne"):
             return choices.rescaled, self.charted(self.sites(choices.rescaled)), None
         sites = self.sites(choices.given)
@@ -170,27 +170,30 @@ class _Table:
                 return choices.rescaled, self.charted(self.sites(choices.rescaled)), None
             return choices.given, self.charted(sites), None
 
-        if self.settings.method != "gse":  # its own faults would be blamed on the units
-            plain = replace(self, settings=replace(self.settings, method="gse"))
-            divisors, _, doubt = plain.in_the_best_units()
-            return divisors, self.charted(self.sites(divisors)), doubt
+        if self.settings.method == "gse":
+            return self._weighed(choices, sites)
+        # The faults of another method would be blamed on the units.
+        plain = replace(self, settings=replace(self.settings, method="gse"))
+        divisors, _, doubt = plain._weighed(choices, sites)
+        return divisors, self.charted(self.sites(divisors)), doubt
 
-        given = self.charted(sites)
-        overlooked = choices.overlooked(given.sites, given.coordinates)
-        if len(overlooked) and self.settings.dim and self.settings.dim <= self.dimension(sites):
-            overlooked = overlooked[:0]  # the caller asks for no more than these units show
-        suspects = (
-            overlooked if len(overlooked) or given.is_sound else np.flatnonzero(choices.small)
-        )
-        if not len(suspects):
-            return choices.given, given, None
-        warning = partial(units.warning, schema, self.encoder.sources[suspects])
-        standard = self.sites(choices.rescaled)
-        if self.dimension(standard) <= self.dimension(sites) + _REVEALED:
+    def _weighed(
+        self, choices: units.Units, sites: Sample
+    ) -> tuple[HostArray, Charted, str | None]:
+        """Rescale if that mends a chart that loses columns, has a fault, or is too thick."""
+        given, standard = self.charted(sites), self.sites(choices.rescaled)
+        before, after = self.dimension(sites), self.dimension(standard)
+        lost = choices.overlooked(given.sites, given.coordinates)
+        if self.settings.dim and self.settings.dim <= before:
+            lost = lost[:0]  # the caller asks for no more than these units show
+        suspects = self.encoder.sources[lost if len(lost) else choices.small]
+        warning = partial(units.warning, self.encoder.schema, suspects)
+        thick = after < before and not self.settings.dim
+        if (len(lost) or thick or not given.is_sound) and after <= before + _REVEALED:
             found = self.charted(standard)
             if found.is_sound:
                 return choices.rescaled, found, warning(rescaled=True)
-        return choices.given, given, warning(rescaled=False) if len(overlooked) else None
+        return choices.given, given, warning(rescaled=False) if len(lost) else None
 
     def placed(self, found: Charted, divisors: HostArray) -> tuple[Array, Array]:
         """The coordinates and the part of every given row. The chart places those it left out."""

@@ -9,7 +9,7 @@ from polyframe.fitting.domains.sample import Sample
 from polyframe.fitting.embeddings.graph import median
 from polyframe.progress import counting
 
-_STRAY = 10.0
+_STRAY = 2.5
 """A row whose neighbourhood is so many times wider than most of its neighbours' is an outlier."""
 _PROBES, _NEAREST = 500, 16
 
@@ -34,7 +34,7 @@ def kept(sites: Sample, marks: Array) -> Sample:
 def strays(sites: Sample, around: Array, joined: int) -> Array:
     """Which sites lie far from all but a few others, as one with a code for "missing" does.
 
-    Their long edges would outweigh all the others.
+    Their long edges would outweigh the others, or join two folds.
     """
     xp = sites.backend.xp
     own = xp.arange(sites.size, device=sites.backend.device)

@@ -110,7 +110,7 @@ def _shared(spreads: HostArray) -> HostArray:
 def warning(schema: Schema, columns: HostArray, rescaled: bool) -> str:
     """What to tell the caller about columns that may be in other units."""
     names = [schema.names[j] if schema.names else j for j in columns.tolist()[:10]]
-    fact = f"the columns {names} vary so little beside the others that distances overlook them"
+    fact = f"the columns {names} vary so little that distances all but overlook them"
     if rescaled:
         return (
             f"{fact}, so they were taken to be in other units, and rescaled; if they are "
