@@ -4,7 +4,17 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("cpu", "splines", "cascades", "manifolds", "host", "sweep", "trouble", "gpu")
+SUITES = (
+    "cpu",
+    "splines",
+    "cascades",
+    "manifolds",
+    "embeddings",
+    "host",
+    "sweep",
+    "trouble",
+    "gpu",
+)
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("suite", choices=SUITES, nargs="?", default="cpu")

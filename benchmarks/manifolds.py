@@ -1,33 +1,21 @@
-"""`fit_domain` and `fit_embedding` beside scikit-learn and scikit-dimension."""
-
-import resource
+"""`fit_domain` beside scikit-learn and scikit-dimension."""
 
 import numpy as np
 from scipy.spatial import KDTree
 from skdim.id import lPCA
 from sklearn.ensemble import IsolationForest
-from sklearn.manifold import Isomap
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 
 import polyframe as pf
-from benchmarks.shapes import explained, lifted, rigid_error, roll, sphere
-from benchmarks.timing import best, figures, once, row
+from benchmarks.shapes import lifted, roll, sphere
+from benchmarks.timing import best, once, row
 from polyframe.backend.choice import host
 from polyframe.fitting.domains.dimension import estimate
 from polyframe.fitting.domains.sample import Sample
 
 NEEDS_DATA = True
 random = np.random.default_rng(2)
-
-
-def million(_):
-    """First, so that the process's peak memory is its own."""
-    X, flat = roll(random, 10**6)
-    e, seconds = once(lambda: pf.fit_embedding(X, progress=False))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    error = rigid_error(e.coordinates, flat)
-    yield f"| embed a roll of 1e6 | | {seconds:.3g} s, {peak:.2g} GB, error {error:.1e} | | |"
 
 
 def coverage(_):
@@ -108,36 +96,9 @@ def contains(_):
     yield row(work, "a NumPy loop", ours, once(lambda: list(map(offset, X)))[1])
 
 
-def embedding(folder):
-    for name, shape in {
-        "a roll": {},
-        "one with a hole": {"hole": True},
-        "one with noise": {"noise": 0.3},
-    }.items():
-        (X, flat), (fresh, fresh_flat) = roll(random, 5000, **shape), roll(random, 2000, **shape)
-        e = pf.fit_embedding(X)
-        (Z, theirs) = once(lambda: Isomap(n_neighbors=12, n_jobs=-1).fit_transform(X))
-        yield figures(
-            f"embed {name}: error", "Isomap", rigid_error(e.coordinates, flat), rigid_error(Z, flat)
-        )
-        yield row(f"embed {name}", "Isomap", best(lambda: pf.fit_embedding(X)), theirs)
-        if not shape:
-            trip = np.linalg.norm(e.inverse(e(fresh)) - fresh, axis=1).mean() / np.ptp(X)
-            found = (
-                f"error {rigid_error(e(fresh), fresh_flat):.2g}; round trip {trip:.3%} of its size"
-            )
-            yield f"| new points of the roll | | {found} | | |"
-    faces = np.load(folder / "isomap_faces.npz")
-    for dim in (3, 4):
-        ours = explained(pf.fit_embedding(faces["X"], dim=dim).coordinates, faces["y"]).mean()
-        theirs = max(
-            explained(
-                Isomap(n_neighbors=k, n_components=dim).fit_transform(faces["X"]), faces["y"]
-            ).mean()
-            for k in range(5, 13)
-        )
-        work = f"`isomap_faces`, `dim={dim}`: mean R²"
-        yield f"| {work} | Isomap at its best | {ours:.3f} | {theirs:.3f} | |"
-
-
-GROUPS = [million, coverage, novelty, dimension, contains, embedding]
+GROUPS = [
+    coverage,
+    novelty,
+    dimension,
+    contains,
+]
