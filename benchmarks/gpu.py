@@ -12,6 +12,7 @@ import polyframe as pf
 from benchmarks import timing
 from benchmarks.cpu import KERNEL, problem
 from benchmarks.timing import row
+from polyframe.backend import Expansion, Radial
 from polyframe.backend.choice import load
 from polyframe.fitting.cascades.losses import Squared
 from polyframe.fitting.cascades.network import Network, Parameters
@@ -87,6 +88,39 @@ def evaluate():
                 )
 
 
+def real_orders():
+    C, Y, X = problem(10_000, 2, 1, 10**6)
+    radial = Radial(0.6, shift=0.1)
+
+    def power(X, C, weights):
+        m = sum((X[:, j, None] - C[:, j]) ** 2 for j in range(2)) + 0.1**2
+        return (m**0.3 * weights[:, 0]).sum(1, keepdim=True)
+
+    for dtype in ("float64", "float32"):
+        arrays = [a.astype(dtype) for a in (C, Y, X)]
+        centres, weights, queries = (torch.tensor(a, device="cuda") for a in arrays)
+        torch.compiler.reset()
+        compiled = torch.compile(power, dynamic=False)
+        theirs = best(lambda: [compiled(x, centres, weights) for x in queries.split(50_000)])
+        for name in BACKENDS:
+            backend = load(name)
+            placed = [backend.asarray(a) for a in (*arrays[:2], np.zeros((4, 1), dtype))]
+            total = backend.kernel_sum(Expansion(radial, *placed))
+            points = backend.asarray(arrays[2])
+            ours = best(lambda: total(points))
+            yield row(f"{name}: sum of order 0.6, {dtype}", "`torch.compile`", ours, theirs)
+
+
+def million():
+    """An exact fit, which has no peer on a GPU."""
+    C, Y, _ = problem(10**6, 3, 1, 0)
+    for name in BACKENDS:
+        settings = {"kernel": pf.Kernel.classical(1), "backend": name, "progress": False}
+        pf.Package(C[:50_000], Y[:50_000], **settings)
+        seconds = timing.once(lambda: pf.Package(C, Y, **settings))[1]
+        yield f"| {name}: fit 1,000,000 points in 3-D | | {timing.duration(seconds)} | | |"
+
+
 def fit():
     C, Y, _ = map(cupy.asarray, problem(20_000, 2, 1, 0))
     theirs = best(lambda: RBFInterpolator(C, Y))
@@ -143,4 +177,4 @@ def domain():
         )
 
 
-GROUPS = [conformance, evaluate, fit, training, domain]
+GROUPS = [conformance, evaluate, real_orders, fit, million, training, domain]

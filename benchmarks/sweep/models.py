@@ -11,13 +11,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from lightgbm import LGBMRegressor
-from scipy.interpolate import RBFInterpolator
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 
 import polyframe as pf
 from benchmarks.cpu import problem
-from benchmarks.sweep.scoring import INPUTS, LOGARITHM, floor, in_blocks, scored, timed
+from benchmarks.sweep.scoring import INPUTS, LOGARITHM, floor, scored, timed
 from benchmarks.timing import best, duration, once
 from polyframe.sklearn import CascadeRegressor, SplineRegressor
 
@@ -52,19 +51,6 @@ def splines():
             for name, call in calls:
                 timings = timed(call), "Gaussian process", theirs, least
                 yield scored("a spline's `Model`", size, case + name, *timings)
-
-
-def patchworks():
-    """SciPy solves for 64 neighbours at each query, so its time is taken on 500 and scaled."""
-    for n in (1, 2, 4):
-        X, y, queries = table(30_000, n)
-        model, peer = pf.fit_spline(X, y, smoothing=0), RBFInterpolator(X, y, 64, smoothing=1e-9)
-        for size, rows in [("tiny", 1), ("usual", 3000), ("large", 30_000)]:
-            theirs = in_blocks(peer, queries[:rows])
-            for name in ("__call__", "jacobian", "hessian", "std"):
-                ours = timed(lambda: getattr(model, name)(queries[:rows]))
-                case = f"{n} → 1, {name.strip('_')}"
-                yield scored("`Patchwork`", size, case, ours, "SciPy's values", theirs)
 
 
 def cascades():

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 from scipy.spatial.distance import directed_hausdorff
-from sklearn.manifold import Isomap
+from sklearn.manifold import TSNE, Isomap
 from sklearn.neighbors import LocalOutlierFactor
 
 import polyframe as pf
@@ -42,7 +42,7 @@ def domains():
                 calls[f"{case}, by radius"] = lambda: plain.contains(X)
             for name, call in calls.items():
                 yield scored("`Domain.contains`", size, name, timed(call), "LOF", theirs, search)
-            for name, searches in {"spectrum": 1, "tangent": 1, "project": 2}.items():
+            for name, searches in {"explain": 1, "spectrum": 1, "tangent": 1, "project": 2}.items():
                 ours = timed(lambda: getattr(domain, name)(X[:3000])) * max(rows / 3000, 1)
                 least = search and searches * search
                 yield scored(f"`Domain.{name}`", size, case, ours, "LOF", searches * theirs, least)
@@ -74,3 +74,11 @@ def embeddings():
                 calls["torch"] = lambda: on_torch(tensor)
             for name, call in calls.items():
                 yield scored("`Embedding`", size, f"{case}, {name}", timed(call), "Isomap", theirs)
+
+
+def tsne():
+    for size, rows in [("tiny", 100), ("usual", 2000)]:
+        sample = patch(rows, 17)[0]
+        ours = timed(lambda: pf.fit_embedding(sample, method="tsne"))
+        theirs = timed(lambda: TSNE(n_jobs=-1).fit(sample))
+        yield scored("t-SNE", size, "17 columns", ours, "scikit-learn", theirs)

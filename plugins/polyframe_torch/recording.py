@@ -97,11 +97,15 @@ class _Recorder(TorchBackend):
         return radial(self.xp, squared, shortcuts=False)
 
     def kernel_sum(self, expansion: Expansion) -> Callable[[Array], Array]:
-        # With this scale, a learning rate suits any number of centres.
-        weights = self._coefficient(expansion.weights, expansion.centres.shape[-2] ** -0.5)
-        tail = self._coefficient(expansion.tail)
         phi = sums.Pairwise(self, expansion.radial, expansion.centres)
-        return lambda X: phi(X) @ weights + lift(self.xp, X) @ tail
+
+        def values(X: Array) -> Array:
+            # With this scale, one learning rate suits any number of centres.
+            weights = self._coefficient(expansion.weights, expansion.centres.shape[-2] ** -0.5)
+            tail = self._coefficient(expansion.tail)
+            return phi(X) @ weights + lift(self.xp, X) @ tail
+
+        return values
 
     def polytope_layer(self, X: Array, values: Array) -> tuple[Array, polytope.PullBack]:
         return super().polytope_layer(X, self._coefficient(values))
