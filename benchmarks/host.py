@@ -100,7 +100,11 @@ def package():
 
 
 def spline():
-    yield share("`fit_spline`, 100,000 points in 2-D", pf.fit_spline, *field(100_000, 2))
+    X, y = field(100_000, 2)
+    yield share("`fit_spline`, 100,000 noisy points in 2-D", pf.fit_spline, X, y)
+    waves = np.random.default_rng(1).normal(size=(2, 40)) * 1.2 ** np.arange(40)
+    terrain = np.sin(X @ waves) @ 1.2 ** -np.arange(40.0)
+    yield share("`fit_spline`, 100,000 points of rough terrain", pf.fit_spline, X, terrain)
 
 
 def cascade():

@@ -21,7 +21,7 @@ Y = np.c_[np.sin(2 * X[:, 0]) + X[:, 1] / 100, np.abs(X[:, 2]) * 100]
 SMALL = {"widths": [4], "epochs": 3, "members": 2}
 FITS = {
     "spline": lambda: pf.fit_spline(X[:80], Y[:80, 0]),
-    "cascade": lambda: pf.fit_cascade(X, Y, **SMALL),
+    "cascade": lambda: pf.fit_cascade(X, Y, **SMALL | {"epochs": 15}),
     "classifier": lambda: pf.fit_cascade(X, Y[:, 0] > 10, loss="cross-entropy", **SMALL),
 }
 ROWS = ({0: torch.export.Dim("rows")},)

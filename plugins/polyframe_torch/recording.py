@@ -24,6 +24,8 @@ from polyframe_torch.backend import TorchBackend
 _ROWS = 7
 """Of the example query. The graph takes any number."""
 
+_ARITHMETIC = ("add", "sub", "mul", "div", "__rsub__", "__rdiv__")
+
 
 class Recording(NamedTuple):
     """``graph(*constants, X, *coefficients)`` gives a tuple of the ``(r, m)`` values.
@@ -126,6 +128,8 @@ class _Folding(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if any(isinstance(leaf, FakeTensor | torch.SymInt) for leaf in tree_leaves((args, kwargs))):
+            if function.__name__ in _ARITHMETIC:
+                args = tuple(map(_exact, args))
             return _PORTABLE.get(function, function)(*args, **kwargs)
         with _unrecorded():
             return function(*args, **kwargs)
@@ -135,6 +139,14 @@ class _Folding(TorchFunctionMode):
 def _unrecorded() -> Iterator[None]:
     with _disable_current_modes(), torch._C.DisableTorchFunction():
         yield
+
+
+def _exact(number: Any) -> Any:
+    """The ONNX exporter rounds a Python float to float32, but leaves a tensor as it is."""
+    if not isinstance(number, float) or number.is_integer():
+        return number
+    with _unrecorded():
+        return torch.tensor(number, dtype=torch.float64, device="cpu")
 
 
 def _counted(edges: Tensor, values: Tensor, *, side: str = "left", sorter: None = None) -> Tensor:
