@@ -7,6 +7,7 @@ from pathlib import Path
 SUITES = (
     "cpu",
     "splines",
+    "jobs",
     "cascades",
     "manifolds",
     "embeddings",
