@@ -6,6 +6,7 @@ validation:
 nav:
   - index.md
   - splines.md
+  - recipes.md
   - from-scipy.md
   - packages.md
   - cascades.md
