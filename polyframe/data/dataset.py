@@ -171,6 +171,8 @@ def read_dataset(
     elif Y is not None:
         _survey(values, y_name, None if flat else outputs, kept, by_cell, first_row)
     if groups is not None:
+        if len(shape) > 1 and getattr(groups, "shape", None) == shape:  # a label for each cell
+            groups = np.ravel(frames.on_host(groups))
         groups = group_numbers(_by_row(read_groups(groups), shape, "groups"), counted)
     if not in_place:
         numbers = np.ascontiguousarray(numbers[counted], float)

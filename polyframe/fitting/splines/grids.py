@@ -153,12 +153,13 @@ def _ends(given: Any, column: Column, name: str) -> tuple[float, float]:
 
 
 def _between(low: float, high: float, step: float, name: str) -> HostArray:
-    """From `low` in whole steps, as far as `high`, which is met exactly if the steps reach it."""
+    """From `low` in whole steps, as far as `high`."""
     steps = (high - low) / step
     if steps > _LONGEST_AXIS:
         raise InputError(f"the grid has {steps:.3g} steps along {name!r}; pass a wider `spacing`")
     whole = math.floor(steps + _SLACK)
-    return np.linspace(low, high if steps - whole < _SLACK else low + whole * step, whole + 1)
+    numbers = low + step * np.arange(whole + 1)
+    return numbers.round(10 - math.floor(math.log10(step)))  # so that 0.3 can be looked up
 
 
 def _typed(numbers: HostArray, column: Column) -> tuple[Any, HostArray]:
