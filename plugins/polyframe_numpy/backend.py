@@ -170,9 +170,9 @@ class NumpyBackend(PlainBackend):
         return kriging(radial, trend, offsets, noise)
 
     def approximate_search(self, sample: Array) -> Search:
-        from polyframe_numpy.search.choice import search
+        from polyframe_numpy.search.choice import approximate_search
 
-        return search(sample, exact=False)
+        return approximate_search(sample)
 
     def fit_hulls(
         self, sample: Array, queries: Array, rows: Array, slack: Array

@@ -13,7 +13,7 @@ from polyframe.backend.arrays import HostArray, by_rows
 from polyframe.backend.choice import host
 from polyframe_numpy.search.screening import LANES, Screen
 
-_RECALL, _COUNT, _PROBES = 0.987, 32, 256
+_RECALL, _COUNT, _PROBES = 0.99, 32, 256
 """The share of so many neighbours that so many probes must find. It leaves a margin over 0.98."""
 _TRAINING, _STEPS = 24, 4
 """The centres are fitted to so many rows for each, in so many of Lloyd's steps."""

@@ -52,13 +52,17 @@ class Screen:
         self._dual = by_rows(np, dual, [order[:, None]], 2**17 // n, host())
 
     def __call__(self, X: HostArray, count: int) -> HostArray:
+        total, n = self._sample.shape
+        step = max(min(4 * n, 512), 2**18 // total, 64)  # so that the bounds stay in cache
+
         def block(X: HostArray) -> HostArray:
             queries = self.begin(X, count)
-            self.scan(queries, np.arange(len(X)), 0, len(self._order))
+            for start in range(0, len(X), step):
+                self.scan(queries, np.arange(start, min(start + step, len(X))), 0, len(self._order))
             return queries.found
 
-        total, n = self._sample.shape
-        return by_rows(np, block, [X], max(min(4 * n, 512), 2**18 // total, 64), host())  # type: ignore[no-any-return]
+        most = min(max(-(-len(X) // host().workers), 64), max(step, 2**16 // n))
+        return by_rows(np, block, [X], most, host())  # type: ignore[no-any-return]
 
     def begin(self, X: HostArray, count: int) -> Queries:
         """Start a search. Until they are beaten, the first rows stand in, infinitely far away."""

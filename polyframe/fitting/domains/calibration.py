@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from polyframe.backend.arrays import Array, HostArray, by_rows, gather
+from polyframe.backend.neighbours import Search
 from polyframe.fitting.domains.dependence import FOLDS
 from polyframe.fitting.domains.misfits import Reference
 from polyframe.fitting.domains.outliers import gross_limit
@@ -40,28 +41,29 @@ def left_out_misfits(
     """The ``(r, 2)`` misfits of the `probes` among `count` neighbours of other folds."""
     backend, xp = sample.backend, sample.backend.xp
 
-    def among(sites: Array, nearest: Array) -> Array:
-        X = xp.take(sample.rows, sites[:, 0], axis=0)
-        return reference.misfits(reference.hulls(X, nearest, left_out))
+    def scored(sites: Array, search: Search) -> HostArray:
+        def block(sites: Array) -> Array:
+            X = xp.take(sample.rows, sites[:, 0], axis=0)
+            return reference.misfits(reference.hulls(X, search(X, count + 1), left_out))
 
-    def scored(sites: Array, nearest: Array) -> HostArray:
-        step = 4 * backend.chunk // (sample.rows.shape[1] + 4 * count)
-        return backend.to_numpy(by_rows(xp, among, [sites[:, None], nearest], step, backend))
+        step = max(2 * backend.chunk // (sample.rows.shape[1] + count**2), 600)
+        return backend.to_numpy(by_rows(xp, block, [sites[:, None]], step, backend))  # type: ignore[no-any-return]
+
+    def among(rest: Array) -> Search:
+        search = backend.search(xp.take(sample.rows, rest, axis=0))
+        return lambda X, count: gather(xp, rest, search(X, min(count, rest.shape[0])))
 
     found = []
     if folds is None:
         lots = 1 + probes.shape[0] * math.prod(sample.rows.shape) // 2**35
         for lot in counting(lots, "scoring left-out rows", progress):
-            found.append(scored(probes[lot::lots], sample.nearest(probes[lot::lots], count + 1)))
+            found.append(scored(probes[lot::lots], sample.search))
         return np.concatenate(found)
 
     for fold in counting(FOLDS, "scoring left-out rows", progress):
         held = probes[xp.take(folds, probes) == fold]
         if held.shape[0]:
-            (rest,) = xp.nonzero(folds != fold)
-            search = backend.search(xp.take(sample.rows, rest, axis=0))
-            nearest = search(xp.take(sample.rows, held, axis=0), min(count + 1, rest.shape[0]))
-            found.append(scored(held, gather(xp, rest, nearest)))
+            found.append(scored(held, among(xp.nonzero(folds != fold)[0])))
     return np.concatenate(found)
 
 

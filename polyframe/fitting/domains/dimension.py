@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from polyframe.backend.arrays import Array, HostArray, gather
+from polyframe.backend.arrays import Array, HostArray, by_rows, gather
 from polyframe.data.inputs import whole
 from polyframe.fitting.domains.sample import Sample
 
@@ -115,11 +115,18 @@ class _Probes:
     def _variances(self, nearest: Array) -> HostArray:
         """The descending variances, as shares, of ``(r, c)`` neighbourhoods."""
         backend, xp = self._sample.backend, self._sample.backend.xp
-        centred = gather(xp, self._sample.rows, nearest)
-        centred -= xp.mean(centred, axis=1, keepdims=True)
-        _, count, n = centred.shape
-        products = centred @ centred.mT if count < n else centred.mT @ centred
-        products = products / xp.linalg.trace(products)[:, None, None]
+        count, n = nearest.shape[1], self._sample.rows.shape[1]
+        side = min(count, n)
+        shares = xp.full((1, count), 1 / count, dtype=xp.float64, device=backend.device)
+
+        def block(nearest: Array) -> Array:
+            centred = gather(xp, self._sample.rows, nearest)
+            centred -= shares @ centred
+            products = centred @ centred.mT if count < n else centred.mT @ centred
+            return xp.reshape(products / xp.linalg.trace(products)[:, None, None], (-1, side**2))
+
+        products = by_rows(xp, block, [nearest], backend.chunk // (2 * count * n), backend)
+        products = xp.reshape(products, (-1, side, side))
         return np.maximum(backend.to_numpy(backend.eigvalsh(products))[:, ::-1], 1e-12)
 
     def _distances(self, sites: Array, others: Array) -> HostArray:

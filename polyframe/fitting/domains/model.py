@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from polyframe.backend.arrays import Array, gather
+from polyframe.backend.arrays import Array, Namespace, by_rows, gather
 from polyframe.backend.neighbours import Search
 from polyframe.errors import InputError
 from polyframe.fitting.domains.misfits import MOST_NEIGHBOURS, SLACK, Hulls, Reference
@@ -120,7 +120,7 @@ class FittedDomain(ScaledDomain):
 
     @cached_property
     def block_width(self) -> int:
-        return self._encoder.features + 4 * self._count
+        return self._encoder.features + self._count**2
 
     @cached_property
     def finder(self) -> Finder:
@@ -173,7 +173,12 @@ class FittedDomain(ScaledDomain):
     def _scores(self, Z: Array, unseen: Array | None) -> Array:
         xp = self._backend.xp
         hulls = self._hulls(Z)
-        excess = xp.clip(xp.max(self._excesses(Z), axis=1, keepdims=True), min=0.0)
+
+        def farthest(Z: Array) -> Array:
+            return xp.max(self._excesses(Z), axis=1, keepdims=True)
+
+        step = self._backend.chunk // (8 * Z.shape[1])
+        excess = xp.clip(by_rows(xp, farthest, [Z], step), min=0.0)
         score = xp.maximum(self._misfit(hulls), _steepened(xp, excess))
         score = xp.minimum(score, self._common / (hulls.repeats + 1e-290))
         if unseen is None:
@@ -204,11 +209,11 @@ class FittedDomain(ScaledDomain):
         return _portions(xp, parts)
 
 
-def _steepened(xp: Any, term: Array) -> Array:
+def _steepened(xp: Namespace, term: Array) -> Array:
     return term * xp.clip(term, max=1.0) ** (_STEEP - 1)
 
 
-def _portions(xp: Any, parts: Array) -> Array:
+def _portions(xp: Namespace, parts: Array) -> Array:
     """Scale each row to a sum of 1."""
     parts = parts + 1e-300
     return parts / xp.sum(parts, axis=1, keepdims=True)

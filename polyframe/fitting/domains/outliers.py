@@ -8,6 +8,7 @@ from polyframe.fitting.domains.sample import Sample
 _WIDE = 128
 """With more features than this, their covariance is not estimated."""
 _CORE, _STEPS, _RIDGE = 0.8, 3, 0.01
+_ROWS = 800
 _GROSS = np.log(3.0)
 _NARROW, _HEAVY = 0.15, 3.0
 """The least standard deviation of the logarithms, and the z-score that a heavy tail reaches."""
@@ -21,7 +22,7 @@ def remoteness(sample: Sample, probes: Array) -> tuple[Array, Array]:
     """
     backend, xp = sample.backend, sample.backend.xp
     n = sample.rows.shape[1]
-    some = xp.take(sample.rows, probes, axis=0)
+    some = xp.take(sample.rows, probes[:: -(-probes.shape[0] // _ROWS)], axis=0)
     few = some[:: -(-some.shape[0] // 64), :]
     centre = xp.sort(few, axis=0, stable=False)[few.shape[0] // 2, :]
     whitening = None
@@ -34,11 +35,12 @@ def remoteness(sample: Sample, probes: Array) -> tuple[Array, Array]:
         order = xp.argsort(squares(some)[:, 0], stable=False)
         core = xp.take(some, order[: int(_CORE * some.shape[0]) + 1], axis=0)
         centre = xp.mean(core, axis=0)
-        covariance = (core - centre).mT @ (core - centre)
-        values, vectors = (found[0, ...] for found in backend.eigh(covariance[None, ...]))
-        if not (mean := float(xp.mean(values))) > 0:
+        core = core - centre
+        covariance = core.mT @ core
+        if not (variance := float(xp.linalg.trace(covariance)) / n) > 0:
             break
-        whitening = vectors / xp.sqrt(values / mean + _RIDGE)
+        ridge = _RIDGE * xp.eye(n, dtype=xp.float64, device=backend.device)
+        whitening = xp.linalg.inv(xp.linalg.cholesky(covariance / variance + ridge)).mT
     found = by_rows(xp, squares, [sample.rows], backend.chunk // (4 * n), backend)[:, 0]
     return centre, xp.log(found + 0.01 * xp.sort(found, stable=False)[sample.size // 2]) / 2
 

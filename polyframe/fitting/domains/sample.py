@@ -1,5 +1,6 @@
 """The distinct rows of a table, with copies and repeated readings merged."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -158,7 +159,9 @@ class Sample:
         while sample.size >= 2 * _FEWEST_SITES:
             if radius := _gap(sample._survey, sample.size):
                 return radius
-            if 2 * _THINNING * np.median(sample._survey[:, -1]) > size:
+            # Without clumps, balls that grow at their present rate reach the sample's size.
+            inner, outer = np.median(sample._survey[:, [3, -1]], axis=0) + 1e-200
+            if 3 * outer * (outer / inner) ** math.log(sample.size / _SURVEYED, 4) > size:
                 break
             sample = sample.subset(sample.evenly(sample.size // _THINNING + 1))
         return 0.0

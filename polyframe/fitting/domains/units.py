@@ -10,7 +10,7 @@ from polyframe.fitting.encoders import PlainEncoder
 
 RULES = ("auto", "none", "spread")
 
-_SMALL, _WIDE, _ROWS, _PROBES = 1 / 3, 32, 2000, 400
+_SMALL, _WIDE, _ROWS, _PROBES = 1 / 3, 32, 1000, 250
 _FEW_ROWS = 128
 _VISIBLE = 0.03
 """Noise of this share of the spacing adds no dimension, and an offset from it is still scored."""
