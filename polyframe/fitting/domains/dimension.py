@@ -54,7 +54,11 @@ def estimate(sample: Sample, random: np.random.Generator) -> tuple[int, int]:
         if dim:
             return dim, count * rows // _COARSE_ROWS
         level |= also
-    return (n if level else min(probes.likeliest(), n, rows - 1)), 0
+    return (n if level else _likeliest(fine)), 0
+
+
+def _likeliest(sample: Sample) -> int:
+    return max(min(round(sample.local_dimension), sample.rows.shape[1], sample.size - 1), 1)
 
 
 def _thinned(sample: Sample, most: int, random: np.random.Generator) -> Sample:
@@ -81,13 +85,6 @@ class _Probes:
             level |= len(spectrum) == n and spectrum[-1] > spectrum[0] / 10
         return 0, 0, level
 
-    def likeliest(self) -> int:
-        """In d dimensions, the logarithms of distances in a ball lie 1 / d below its radius's."""
-        sites = self._sample.backend.asarray(self._sites)
-        distances = self._distances(sites, self._sample.nearest(sites, 13)[:, 1:])
-        spread = np.log(distances[:, -1:] / np.maximum(distances[:, :-1], 1e-6 * distances[:, -1:]))
-        return max(round(1 / max(float(np.median(spread.mean(axis=1))), 1e-3)), 1)
-
     def _of_others(self, spectra: HostArray, dim: int) -> int:
         """The dimension at the probes that plainly lack the others' gap, if they are many."""
         gaps = spectra[:, dim - 1] / spectra[:, dim]
@@ -96,8 +93,7 @@ class _Probes:
             return 0
         others = _Probes(self._sample, self._sites[lacking])
         found, _, level = others.first_gap()
-        n = self._sample.rows.shape[1]
-        return found or (n if level else min(others.likeliest(), n))
+        return found or (self._sample.rows.shape[1] if level else 0)
 
     def _spectra(self) -> Iterator[tuple[int, HostArray]]:
         """Ever larger counts of neighbours, with as much of their spectra as can be trusted."""

@@ -13,7 +13,8 @@ from polyframe.data.inputs import read_scale
 from polyframe.errors import InputError
 from polyframe.fitting.domains import calibration, dependence, outliers, units
 from polyframe.fitting.domains.dimension import sizes
-from polyframe.fitting.domains.misfits import MOST_NEIGHBOURS, Reference, slack_of
+from polyframe.fitting.domains.gaps import Filler, features
+from polyframe.fitting.domains.misfits import MOST_NEIGHBOURS, Reference, hull_size, slack_of
 from polyframe.fitting.domains.model import FittedDomain
 from polyframe.fitting.domains.ranges import known_levels, ranges
 from polyframe.fitting.domains.sample import Sample
@@ -106,10 +107,15 @@ def domain_of(
     backend, xp, random = data.backend, data.backend.xp, np.random.default_rng(seed)
     scale = read_scale(scale, data.schema.inputs, units.RULES)
     with backend.scope():
-        encoder = carried(PlainEncoder.fitted(data.schema, data.X), backend.asarray)
+        encoder = PlainEncoder.fitted(data.schema, data.X)
+        filler = Filler.fitted(encoder, data.X)
+        encoder, filler = carried(encoder, backend.asarray), filler and carried(filler, backend.asarray)
         X = backend.asarray(data.X)
-        sample, divisors = _scaled_sites(backend, encoder, X, scale, random)
+        Z = features(xp, encoder, filler, X)
+        sample, divisors = _scaled_sites(backend, encoder, Z, scale, random)
+        given = neighbours is not None
         dim, neighbours = sizes(sample, dim, neighbours, random)
+        count = min(neighbours, MOST_NEIGHBOURS) if given else hull_size(sample, dim)
 
         by_chance = dependence.repeats_by_chance(sample)
         if data.groups is None:
@@ -127,7 +133,7 @@ def domain_of(
             sample,
             reference,
             probes,
-            count=min(neighbours, MOST_NEIGHBOURS),
+            count=count,
             folds=folds,
             # A query that is a site leaves out one row, so a probe leaves out that and itself.
             left_out=2.0 if by_chance else np.inf,
@@ -144,10 +150,12 @@ def domain_of(
             schema=data.schema,
             single=data.single,
             encoder=encoder,
+            filler=filler,
             rows=None if encoder.is_identity else xp.take(X, sample.sources, axis=0),
             scale=backend.asarray(divisors),
             dim=dim,
             neighbours=neighbours,
+            count=count,
             threshold=second_moment(tabulate("epanechnikov"), dim) / 2,
             centre=centre,
             ranges=ranges(backend, sound_rows, _RANGES * (1 - coverage)),
@@ -160,13 +168,13 @@ def domain_of(
 def _scaled_sites(
     backend: Backend,
     encoder: PlainEncoder,
-    X: Array,
+    Z: Array,
     scale: str | HostArray,
     random: np.random.Generator,
 ) -> tuple[Sample, HostArray]:
-    """The sites of the encoded rows in scaled units, and the ``(e,)`` divisors."""
+    """The sites of the features Z in scaled units, and the ``(e,)`` divisors."""
     xp = backend.xp
-    sample = Sample.distinct(backend, encoder.encode(xp, X))
+    sample = Sample.distinct(backend, Z)
     divisors = units.divisors(scale, encoder, sample, random)
     if np.any(divisors != 1):
         sample = replace(sample, rows=sample.rows / backend.asarray(divisors))
@@ -175,7 +183,7 @@ def _scaled_sites(
         return sample, divisors
 
     # Repeated readings agree on every column, which had hidden the columns' units.
-    rows = encoder.encode(xp, xp.take(X, merged.sources, axis=0))
+    rows = xp.take(Z, merged.sources, axis=0)
     again = units.divisors(scale, encoder, replace(merged, rows=rows), random)
     jitter = merged.jitter * float(np.max(divisors / again))
     return replace(merged, rows=rows / backend.asarray(again), jitter=jitter), again

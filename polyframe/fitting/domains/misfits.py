@@ -7,15 +7,18 @@ import array_api_extra as xpx
 
 from polyframe.backend.arrays import Array, Namespace, gather
 from polyframe.backend.base import Backend
+from polyframe.fitting.domains.sample import Sample
 
 SLACK = 0.01
 """The ridge of a trusted row; see `Backend.fit_hulls`."""
+_SHARP = 0.1
+"""The most slack that a neighbourhood's most trusted row has."""
 MOST_NEIGHBOURS = 32
 _MOST_WEIGHT = 1000.0
 _CLOSEST = 3
 _TINY = 1e-300
-_EXCUSE, _ISOLATION = 0.65, 0.35
-"""The powers of the neighbours' own misfit, and of the closest ones' share of the distances."""
+_EXCUSE, _DOUBT = 0.6, 0.9
+"""The powers of the neighbours' own misfit, and of their slack."""
 
 
 class Hulls(NamedTuple):
@@ -69,7 +72,9 @@ class Reference:
         slack = gather(xp, self.slack, rows)
         fewer = xp.where(gone, 1.0, _weight(xp, own) / _weight(xp, remaining))
         slack = xpx.at(slack)[:, :1].multiply(fewer, xp=xp)
-        found = self.backend.fit_hulls(self.sites, X, rows, slack)
+        # Doubt that all the neighbours share would only blur their hull.
+        shared = xp.maximum(xp.min(slack, axis=1, keepdims=True) / _SHARP, 1.0)
+        found = self.backend.fit_hulls(self.sites, X, rows, slack / shared)
         return Hulls(*found, rows, slack, xp.where(same & ~gone, remaining, 0.0))
 
     def misfits(self, hulls: Hulls) -> Array:
@@ -83,10 +88,18 @@ class Reference:
         mean = xp.full((count, 1), 1 / count, dtype=xp.float64, device=self.backend.device)
         few = min(_CLOSEST, count)
         closest = hulls.squares[:, :few] @ mean[:few, :] / (hulls.squares @ mean + _TINY)
-        own = xp.log(hulls.misfit) + _ISOLATION * xp.log(closest + 1e-9)
+        # In few dimensions, and so with few neighbours, the closest distances are mostly chance.
+        isolation = max(count - 12, 0) / MOST_NEIGHBOURS
+        own = xp.log(hulls.misfit) + isolation * xp.log(closest + 1e-9)
         theirs = xp.log(xp.abs(hulls.theirs) + _TINY) @ mean
         doubt = xp.log(xp.maximum(hulls.slack, SLACK) / SLACK) @ mean
-        return xp.concat([own - _EXCUSE * (theirs - doubt), own - theirs], axis=1) / 2
+        return xp.concat([own - _EXCUSE * theirs + _DOUBT * doubt, own - theirs], axis=1) / 2
+
+
+def hull_size(sample: Sample, dim: int) -> int:
+    """How many neighbours rebuild a point: enough to span the directions of small balls."""
+    spanned = max(dim, min(round(sample.local_dimension), sample.rows.shape[1]))
+    return min(8 + 2 * spanned, MOST_NEIGHBOURS, max(sample.size // 3, 2))
 
 
 def slack_of(xp: Namespace, doubts: Array, repeats: Array) -> Array:

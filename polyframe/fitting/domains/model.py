@@ -10,6 +10,7 @@ import numpy as np
 from polyframe.backend.arrays import Array, Namespace, by_rows, gather
 from polyframe.backend.neighbours import Search
 from polyframe.errors import InputError
+from polyframe.fitting.domains.gaps import Filler, features
 from polyframe.fitting.domains.misfits import MOST_NEIGHBOURS, SLACK, Hulls, Reference
 from polyframe.fitting.encoders import PlainEncoder
 from polyframe.operators.base import OPERATOR
@@ -20,7 +21,7 @@ from polyframe.storage import Floats, Maybe, Nested, Number, Row, Whole, require
 
 _UNSEEN = 2.0
 """The least score of a row with a level that the sample lacks."""
-_STEEP = 8
+_STEEP = 24
 """Under 1, a term that only draws an edge is raised to this power, so that it ranks nothing."""
 
 
@@ -28,11 +29,13 @@ _STEEP = 8
     "fitted-domain",
     **OPERATOR,
     encoder=Nested(PlainEncoder, "n e"),
+    filler=Maybe(Nested(Filler, "e")),
     sample=Floats("N e"),
     rows=Maybe(Floats("N n", finite=False)),
     scale=Floats("e", above=0),
     dim=Whole(1, "e"),
     neighbours=Whole(2, "N"),
+    count=Whole(2, MOST_NEIGHBOURS),
     threshold=Number(above=0, most=1),
     slack=Floats("N", above=0),
     repeats=Floats("N", least=1),
@@ -47,13 +50,15 @@ class FittedDomain(ScaledDomain):
     """The points that the sample's rows can rebuild about as well as they rebuild each other.
 
     The `sample` holds the sites' features over `scale`, and `rows` their columns if those differ.
-    `Reference` describes `slack`, `repeats` and `resolution`. A site with `common` repeats is
+    A point is rebuilt from `count` of them. `Reference` describes `slack`, `repeats` and `resolution`. A site with `common` repeats is
     inside, wherever it lies. `ranges`, `levels` and `edges` come from `ranges`, `known_levels`
     and `edges`.
     """
 
     _encoder: PlainEncoder
+    _filler: Filler | None
     _rows: Array | None
+    _count: int
     _slack: Array
     _repeats: Array
     _resolution: float
@@ -73,7 +78,8 @@ class FittedDomain(ScaledDomain):
         vars(self).update({f"_{name}": value for name, value in fields.items()})
 
     def __check__(self) -> None:
-        require(self._dim < self._neighbours < self._sample.shape[0], "it has too few rows")
+        require(self._dim < self._neighbours, "it has too few neighbours")
+        require(self._count < self._sample.shape[0], "it has too few rows")
         require(self._encoder.schema == self._schema, "its encoder is for other columns")
         require((self._rows is None) == self._encoder.is_identity, "its rows do not suit it")
         require(np.all(self._ranges[2:] > 0), "a margin is not positive")
@@ -131,10 +137,6 @@ class FittedDomain(ScaledDomain):
         return self._backend.approximate_search(self._sample)
 
     @property
-    def _count(self) -> int:
-        return min(self._neighbours, MOST_NEIGHBOURS)
-
-    @property
     def _reference(self) -> Reference:
         return Reference(self._backend, self._sample, self._slack, self._repeats, self._resolution)
 
@@ -150,9 +152,9 @@ class FittedDomain(ScaledDomain):
         """Apply ``compute(features, unseen)`` to a block, where `unseen` marks new levels."""
         xp = self._backend.xp
         rows = xp.reshape(X, (math.prod(X.shape[:-1]), self.inputs))
-        features = xp.astype(self._encoder.encode(xp, rows), xp.float64, copy=False) / self._scale
+        Z = features(xp, self._encoder, self._filler, rows) / self._scale
         unseen = rows >= self._levels if self._schema.categories else None
-        result = where_finite(xp, lambda Z: compute(Z, unseen), features, self._sample, np.nan)
+        result = where_finite(xp, lambda Z: compute(Z, unseen), Z, self._sample, np.nan)
         return xp.reshape(xp.astype(result, X.dtype, copy=False), (*X.shape[:-1], result.shape[1]))
 
     def _hulls(self, Z: Array) -> Hulls:

@@ -33,7 +33,7 @@ def ranges(backend: Backend, rows: Array, budget: float) -> Array:
     spread = np.where(idle, 1.0 if idle.all() else np.median(spread[~idle]), spread)
     margins = _MARGIN * np.maximum(np.abs(ends - tenth), spread)
     left_out = np.abs(outermost - second) / (_MARGIN * np.maximum(np.abs(second - tenth), spread))
-    allowed = int(budget * size) + 2
+    allowed = round(budget * size)
     for kind in (idle, ~idle):
         excesses = np.sort(left_out[:, kind], axis=None)[::-1]
         if len(excesses) > allowed:

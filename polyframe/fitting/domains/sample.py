@@ -1,6 +1,5 @@
 """The distinct rows of a table, with copies and repeated readings merged."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -108,6 +107,16 @@ class Sample:
         """The distance within which a point is one of the sites."""
         return max(self.jitter, _SAME * float(np.quantile(self._survey[:, 0], 0.1)))
 
+    @property
+    def local_dimension(self) -> float:
+        """The maximum-likelihood dimension of small balls (Levina and Bickel), noise included.
+
+        In d dimensions, the logarithms of distances in a ball lie 1 / d below its radius's.
+        """
+        inner, outer = self._survey[:, :-1], self._survey[:, -1:] + 1e-200
+        depths = np.log(outer / np.maximum(inner, 1e-6 * outer)).mean(axis=1)
+        return 1 / max(float(np.median(depths)), 1e-3)
+
     def evenly(self, count: int) -> Array:
         """The numbers of at most so many sites, spread evenly: a stratified sample."""
         count = min(count, self.size)
@@ -160,8 +169,8 @@ class Sample:
             if radius := _gap(sample._survey, sample.size):
                 return radius
             # Without clumps, balls that grow at their present rate reach the sample's size.
-            inner, outer = np.median(sample._survey[:, [3, -1]], axis=0) + 1e-200
-            if 3 * outer * (outer / inner) ** math.log(sample.size / _SURVEYED, 4) > size:
+            growth = (sample.size / _SURVEYED) ** (1 / max(sample.local_dimension, 0.5))
+            if 3 * growth * np.median(sample._survey[:, -1]) > size:
                 break
             sample = sample.subset(sample.evenly(sample.size // _THINNING + 1))
         return 0.0

@@ -5,12 +5,17 @@ import numpy as np
 from polyframe.backend.arrays import HostArray
 from polyframe.backend.choice import host
 from polyframe.data import spreads
+from polyframe.fitting.domains.gaps import flags
 from polyframe.fitting.domains.sample import Sample
 from polyframe.fitting.encoders import PlainEncoder
 
 RULES = ("auto", "none", "spread")
 
-_SMALL, _WIDE, _ROWS, _PROBES = 1 / 3, 32, 1000, 250
+_SMALL, _UNSEEN = 1 / 3, 0.1
+"""Under these shares of the largest spread, distances may overlook a column, and surely do."""
+_FLAG = 0.05
+"""The size of a gap's mark, in spreads. It sets rows apart on a thin manifold, and nowhere else."""
+_WIDE, _ROWS, _PROBES = 32, 1000, 250
 _FEW_ROWS = 128
 _VISIBLE = 0.03
 """Noise of this share of the spacing adds no dimension, and an offset from it is still scored."""
@@ -23,7 +28,7 @@ def divisors(
     backend, xp = sample.backend, sample.backend.xp
     if not isinstance(scale, str):
         firsts = np.unique(encoder.blocks, return_index=True)[1]
-        return scale[encoder.sources[firsts[encoder.blocks]]]  # type: ignore[no-any-return]
+        return np.where(flags(encoder), 1 / _FLAG, scale[encoder.sources[firsts[encoder.blocks]]])
     ends = backend.to_numpy(sample.ends)
 
     def rows(count: int) -> HostArray:
@@ -34,7 +39,7 @@ def divisors(
         return np.ones(encoder.features)
     some = rows(_ROWS)
     if not encoder.is_identity:
-        return encoder.spreads(np.r_[some, ends])
+        return np.where(flags(encoder), 1 / _FLAG, encoder.spreads(np.r_[some, ends]))
     spread = spreads(np.r_[some, ends])
     return spread if scale == "spread" else _automatic(some, spread, ends[1] - ends[0], random)
 
@@ -59,18 +64,20 @@ def _automatic(
     all such columns have.
     """
     scales = np.ones(len(spread))
-    small = (extent > 0) & (spread < _SMALL * np.max(spread * (extent > 0)))
+    sizes = spread * (extent > 0) / np.max(spread * (extent > 0))
+    small = (extent > 0) & (sizes < _SMALL)
     if not small.any():
         return scales
     some = random.permutation(some)
-    large = some[:, ~small]
+    large = some[:, sizes >= _UNSEEN]
     pairs = host().search(large)(large[:_PROBES], 2)
     differences = some[pairs[:, 1]] - some[pairs[:, 0]]
     roughness = np.sqrt(np.mean(differences**2, axis=0) / 2)
-    overlooked = small & ((roughness > 0.5 * spread) | (roughness == 0))
+    overlooked = small & ((roughness > 0.25 * spread) | (roughness == 0))
     if not overlooked.any():
         return scales
-    if not is_noise(some[:, overlooked], roughness[overlooked]):
+    independent = np.all(roughness[overlooked] > 0.75 * spread[overlooked])
+    if not (independent and is_noise(some[:, overlooked], roughness[overlooked])):
         return spread
     # It may be a measurement in small units, so it is enlarged until a departure from it shows.
     visible = _VISIBLE * np.median(np.linalg.norm(differences[:, ~small], axis=1))
@@ -79,8 +86,12 @@ def _automatic(
 
 
 def is_noise(cells: HostArray, sizes: HostArray) -> bool:
-    """Whether columns of `cells` are Gaussian, and their `sizes` alike."""
+    """Whether columns of `cells` are Gaussian and uncorrelated, and their `sizes` alike."""
     chance, quantiles = len(cells) ** -0.5, np.quantile(cells, [0.025, 0.25, 0.75, 0.975], axis=0)
     tails, body = quantiles[3] - quantiles[0], quantiles[2] - quantiles[1]
     gaussian = np.median(np.abs(2.906 * body / np.maximum(tails, 1e-300) - 1)) < 0.1 + 2 * chance
-    return bool(gaussian and sizes.max() < (1.4 + 4 * chance) * sizes.min())
+    if not (gaussian and sizes.max() < (1.4 + 4 * chance) * sizes.min()):
+        return False
+    some = cells[:, :_WIDE]
+    correlations = np.corrcoef(some.T) - np.eye(some.shape[1])
+    return bool(np.sqrt(np.mean(correlations**2)) < 3 * chance)
