@@ -12,10 +12,11 @@ from polyframe.backend.choice import host
 from polyframe.data.inputs import on_host, table
 from polyframe.errors import InputError
 from polyframe.fitting.cascades.report import CascadeReport
+from polyframe.fitting.domains.model import FittedDomain
 from polyframe.fitting.embeddings.embedding import Embedding
 from polyframe.fitting.model import Model
 from polyframe.operators.base import Function, Operator
-from polyframe.operators.manifolds.domain import Domain
+from polyframe.operators.manifolds.domain import Domain, ScaledDomain
 
 __all__ = ["domain", "embedding", "explanation", "history", "importances", "surface"]
 
@@ -105,9 +106,11 @@ def importances(model: Model, *, ax: Axes | None = None) -> Axes:
 
 
 def explanation(
-    model: Model, X: Any, *, row: int = 0, output: int = 0, ax: Axes | None = None
+    model: Model | FittedDomain, X: Any, *, row: int = 0, output: int = 0, ax: Axes | None = None
 ) -> Axes:
     """What each column adds to one output's prediction for one row of X, from the baseline on.
+
+    For a domain from `fit_domain`, it is each column's share of that row's score.
 
     Examples
     --------
@@ -116,12 +119,19 @@ def explanation(
     'contribution: from the baseline 3 to 5'
     """
     numbers = np.asarray(on_host(model.schema.read(X)[0]), float).reshape(-1, model.inputs)
-    if not (-len(numbers) <= row < len(numbers) and 0 <= output < model.outputs):
+    outputs = 1 if isinstance(model, FittedDomain) else model.outputs
+    if not (-len(numbers) <= row < len(numbers) and 0 <= output < outputs):
         raise InputError(
-            f"row {row} and output {output} were asked for, of {len(numbers)} and {model.outputs}"
+            f"row {row} and output {output} were asked for, of {len(numbers)} and {outputs}"
         )
     with model.backend.scope():
-        found = on_host(model.block_explain(model.backend.asarray(numbers[row][None])))
+        block = model.backend.asarray(numbers[row][None])
+        found = on_host(model.block_explain(block))
+        if isinstance(model, FittedDomain):
+            score = on_host(model.block_score(block)).item()
+            ax = _bars(ax or pyplot.gca(), model, found[0])
+            ax.set_xlabel(f"share of the score {score:.3g}: {'in' if score <= 1 else 'out'}side")
+            return ax
     shares = found.reshape(model.outputs, model.inputs)[output]
     start = np.atleast_1d(model.baseline)[output]
     ax = _bars(ax or pyplot.gca(), model, shares)
@@ -142,7 +152,8 @@ def domain(region: Domain, *, columns: tuple[int, int] = (0, 1), ax: Axes | None
     'input 1'
     """
     sample = on_host(region.sample)
-    scaled = on_host(region.finder.sample)
+    sample = np.where(np.isnan(sample), np.nanmedian(sample, axis=0), sample)
+    scaled = sample / on_host(region.scale) if isinstance(region, ScaledDomain) else sample
     ax, shown, n = ax or pyplot.gca(), list(columns[: region.inputs]), region.inputs
     if len(set(shown) & set(range(n))) != min(n, 2):
         raise InputError(f"`columns` is {columns}; pass two different numbers below {n}")
@@ -151,7 +162,11 @@ def domain(region: Domain, *, columns: tuple[int, int] = (0, 1), ax: Axes | None
     grid = _grid(sample[:, shown], 0.15, 2 * _STEPS if n <= 3 else _STEPS // 2)
     queries = np.tile(sample[central], (*grid.shape[:-1], 1))
     queries[..., shown] = grid
-    score, away = region.score(queries), np.linalg.norm(others - others[central], axis=1)
+    for j in region.schema.categories:
+        queries[..., j] = np.clip(queries[..., j].round(), 0, sample[:, j].max())
+    with region.backend.scope():
+        score = on_host(region.block_score(region.backend.asarray(queries)))[..., 0]
+    away = np.linalg.norm(others - others[central], axis=1)
     if n == 1:
         ax.fill_between(grid[:, 0], -1, 1, where=score <= 1, color="C0", alpha=0.35, lw=0)
         sample, shown = np.c_[sample, 0 * sample], [0, 1]
@@ -186,7 +201,7 @@ def embedding(chart: Embedding, colour: Any = None, *, ax: Axes | None = None) -
     return ax
 
 
-def _bars(ax: Axes, model: Model, sizes: Array) -> Axes:
+def _bars(ax: Axes, model: Operator, sizes: Array) -> Axes:
     """A bar for each column, largest at the top. The smallest of many share one."""
     names = model.schema.names or [f"input {j}" for j in range(model.inputs)]
     order = np.argsort(-np.abs(sizes), kind="stable")

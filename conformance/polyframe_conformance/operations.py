@@ -8,7 +8,7 @@ import numpy as np
 
 from polyframe import FactorisationError
 from polyframe.backend.arrays import Array
-from polyframe.backend.hulls import NEARNESS
+from polyframe.backend.hulls import NEARNESS, Hulls
 from polyframe.backend.radial import Radial
 from polyframe.backend.sums import Expansion
 from polyframe_conformance.probe import Check, Probe, raises, require
@@ -208,9 +208,10 @@ def _hulls(probe: Probe) -> None:
         ]
         arrays = probe.put(sample), probe.put(X), probe.backend.asarray(rows.copy())
         found = probe.backend.fit_hulls(*arrays, probe.put(slack))
-        expected = np.array(shares), np.array(misfit)[:, None], np.array(theirs), squares
-        names = "shares", "misfit", "neighbours' misfits", "squared distances"
-        for name, ours, true in zip(names, found, expected, strict=True):
+        apart = np.sort(np.linalg.norm(offsets[:, None] - offsets[:, :, None], axis=3))
+        spacing = apart[..., 1].mean(axis=1, keepdims=True)
+        expected = np.array(shares), np.array(misfit)[:, None], np.array(theirs), squares, spacing
+        for name, ours, true in zip(Hulls._fields, found, expected, strict=True):
             probe.expect(f"fit_hulls: {name}", ours, true)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from polyframe.backend.arrays import Array
 from polyframe.backend.earlier import EarlierSearch
+from polyframe.backend.hulls import Hulls
 from polyframe.backend.mesh import Spread
 from polyframe.backend.multipole.steps import Steps
 from polyframe.backend.neighbours import Search
@@ -174,9 +175,7 @@ class NumpyBackend(PlainBackend):
 
         return approximate_search(sample)
 
-    def fit_hulls(
-        self, sample: Array, queries: Array, rows: Array, slack: Array
-    ) -> tuple[Array, Array, Array, Array]:
+    def fit_hulls(self, sample: Array, queries: Array, rows: Array, slack: Array) -> Hulls:
         from polyframe_numpy.kernels.hulls import fit_hulls
 
         return fit_hulls(sample, queries, rows, slack)

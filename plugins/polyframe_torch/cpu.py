@@ -9,6 +9,7 @@ import torch
 from polyframe.backend.arrays import Array
 from polyframe.backend.choice import host
 from polyframe.backend.earlier import EarlierSearch
+from polyframe.backend.hulls import Hulls
 from polyframe.backend.mesh import Spread
 from polyframe.backend.multipole.steps import Steps
 from polyframe.backend.neighbours import Search
@@ -115,12 +116,9 @@ class CpuBackend(TorchBackend):
         nearest = host().approximate_search(self.to_numpy(sample))
         return lambda X, count: torch.from_numpy(nearest(self.to_numpy(X), count))
 
-    def fit_hulls(
-        self, sample: Array, queries: Array, rows: Array, slack: Array
-    ) -> tuple[Array, Array, Array, Array]:
+    def fit_hulls(self, sample: Array, queries: Array, rows: Array, slack: Array) -> Hulls:
         found = host().fit_hulls(*map(self.to_numpy, (sample, queries, rows, slack)))
-        shares, misfit, theirs, squares = map(torch.from_numpy, found)
-        return shares, misfit, theirs, squares
+        return Hulls(*map(torch.from_numpy, found))
 
     def _on_host(self, radial: Radial) -> Radial:
         return replace(radial, shift=self.to_numpy(radial.shift)) if radial.shifts else radial

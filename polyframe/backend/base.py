@@ -250,14 +250,11 @@ class Backend:
         """
         return self.search(sample)
 
-    def fit_hulls(
-        self, sample: Array, queries: Array, rows: Array, slack: Array
-    ) -> tuple[Array, Array, Array, Array]:
+    def fit_hulls(self, sample: Array, queries: Array, rows: Array, slack: Array) -> hulls.Hulls:
         """Rebuild float64 ``(r, n)`` queries as affine combinations of ``(r, c)`` sample `rows`.
 
         The positive ``(r, c)`` `slack` sets each row's ridge; `polyframe.backend.hulls` has the
-        formulas. Gives the ``(r, c)`` shares, the ``(r, 1)`` squared misfit, each row's own among
-        the others, and the ``(r, c)`` squared distances.
+        formulas.
         """
         return hulls.fit_hulls(self, sample, queries, rows, slack)
 

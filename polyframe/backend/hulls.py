@@ -10,6 +10,8 @@ minimum is 1 / (1' M 1). Each neighbour's own misfit among the others follows fr
 M, as a leave-one-out error does in kriging.
 """
 
+from typing import NamedTuple
+
 from polyframe.backend.arrays import Array, by_rows, gather
 from polyframe.backend.core import Core
 
@@ -18,9 +20,31 @@ NEARNESS = 0.03
 TINY = 1e-280
 
 
-def fit_hulls(
-    backend: Core, sample: Array, queries: Array, rows: Array, slack: Array
-) -> tuple[Array, Array, Array, Array]:
+class Hulls(NamedTuple):
+    """How r queries are rebuilt, each from c neighbours.
+
+    Attributes
+    ----------
+    shares
+        ``(r, c)``, the w of each neighbour.
+    misfit
+        ``(r, 1)``, the minimum.
+    theirs
+        ``(r, c)``, each neighbour's own misfit among the others.
+    squares
+        ``(r, c)``, the squared distances from the query.
+    spacing
+        ``(r, 1)``, the mean distance from a neighbour to the nearest of the others.
+    """
+
+    shares: Array
+    misfit: Array
+    theirs: Array
+    squares: Array
+    spacing: Array
+
+
+def fit_hulls(backend: Core, sample: Array, queries: Array, rows: Array, slack: Array) -> Hulls:
     """See `Backend.fit_hulls`."""
     xp, count = backend.xp, rows.shape[1]
     eye = xp.eye(count, dtype=sample.dtype, device=backend.device)
@@ -36,9 +60,12 @@ def fit_hulls(
         misfit = 1 / xp.sum(sums, axis=1, keepdims=True)
         shares = sums * misfit
         theirs = 1 / (xp.linalg.diagonal(inverse) - sums * shares) - ridges
-        return xp.concat([shares, theirs, squares, misfit], axis=1)
+
+        apart = xp.where(eye > 0, xp.inf, squares[:, :, None] + squares[:, None, :] - 2 * gram)
+        spacing = xp.mean(xp.sqrt(xp.abs(xp.min(apart, axis=2))), axis=1, keepdims=True)
+        return xp.concat([shares, theirs, squares, misfit, spacing], axis=1)
 
     step = backend.chunk // (count * (count + sample.shape[1]))
     found = by_rows(xp, block, [queries, rows, slack], step, backend)
     shares, theirs, squares = (found[:, i * count : (i + 1) * count] for i in range(3))
-    return shares, found[:, -1:], theirs, squares
+    return Hulls(shares, found[:, -2:-1], theirs, squares, found[:, -1:])

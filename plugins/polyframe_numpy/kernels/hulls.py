@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from polyframe.backend.arrays import HostArray
-from polyframe.backend.hulls import NEARNESS, TINY
+from polyframe.backend.hulls import NEARNESS, TINY, Hulls
 from polyframe_numpy.jit.lanes import load_rows, store_rows
 from polyframe_numpy.jit.tracing import VECTOR_BYTES, Trace, compiled
 from polyframe_numpy.jit.values import Memory, Value
@@ -18,9 +18,7 @@ _TILE = 4
 """The Gram matrix is summed in squares of this side, which stay in registers."""
 
 
-def fit_hulls(
-    sample: HostArray, queries: HostArray, rows: HostArray, slack: HostArray
-) -> tuple[HostArray, HostArray, HostArray, HostArray]:
+def fit_hulls(sample: HostArray, queries: HostArray, rows: HostArray, slack: HostArray) -> Hulls:
     """See `Backend.fit_hulls`."""
     sample, queries, slack = (np.ascontiguousarray(a, float) for a in (sample, queries, slack))
     rows = np.ascontiguousarray(rows, np.int64)
@@ -31,8 +29,8 @@ def fit_hulls(
         raise ValueError(f"rows {rows.shape} do not join {queries.shape} to {sample.shape}")
 
     shares, theirs, squares = np.empty((3, r, count))
-    misfit = np.empty((r, 1))
-    arrays = sample, queries, rows, slack, shares, misfit, theirs, squares
+    misfit, spacing = np.empty((2, r, 1))
+    arrays = sample, queries, rows, slack, shares, misfit, theirs, squares, spacing
     side = count + _TILE
     vectors = side * (side + n // _LANES + 7)
 
@@ -41,10 +39,10 @@ def fit_hulls(
         _kernel()(start, stop, r, n, count, id(scratch), *map(id, arrays))
 
     share(work, -(-r // _LANES), r * count**2 * (count + n) / 40)
-    return shares, misfit, theirs, squares
+    return Hulls(shares, misfit, theirs, squares, spacing)
 
 
-class _Hulls:
+class _Workspace:
     """The working memory of as many queries as there are lanes."""
 
     def __init__(self, trace: Trace, scratch: Value, n: Value, count: Value) -> None:
@@ -97,6 +95,24 @@ class _Hulls:
                     entry = trace.as_scalars(targets[a] + (tile * _TILE + b))
                     entry[lane] = totals[slot].fold(Value.__add__)
 
+    def find_spacing(self) -> None:
+        """Leave the neighbours' mean distance to the nearest of the others first in `pivot`."""
+        trace, nearest = self.trace, self.sums
+        for i in trace.range(self.count):
+            row = self.row(i)
+            self.squares[i] = row[i]
+            least = trace.registers(1, np.inf)
+            for j in trace.range(i):
+                apart = row[i] + self.squares[j] - 2.0 * row[j]
+                least[0] = least[0].at_most(apart)
+                nearest[j] = nearest[j].at_most(apart)
+            nearest[i] = least[0]
+        total, terms = trace.registers(1), trace.registers(1)
+        for i in trace.range(self.count):
+            total[0] = total[0] + abs(nearest[i]).sqrt()
+            terms[0] = terms[0] + 1.0
+        self.pivot[0] = total[0] / terms[0]
+
     def add_ridges(self) -> None:
         """Turn the slack that `ridges` holds into ridges, and add them to the diagonal."""
         trace = self.trace
@@ -106,7 +122,7 @@ class _Hulls:
             terms[0] = terms[0] + 1.0
         floor = total[0] / terms[0] * NEARNESS + TINY
         for i in trace.range(self.count):
-            self.squares[i] = square = self.row(i)[i]
+            square = self.squares[i]
             self.ridges[i] = self.ridges[i] * (square + floor)
             self.row(i)[i] = square + self.ridges[i]
 
@@ -173,8 +189,9 @@ def _kernel() -> Callable[..., None]:
         misfit: Value,
         theirs: Value,
         squares: Value,
+        spacing: Value,
     ) -> None:
-        hulls = _Hulls(trace, scratch, n, count)
+        hulls = _Workspace(trace, scratch, n, count)
         for step in trace.range(stop - start):
             first = (start + step) * _LANES
             used = (r - first).at_most(_LANES)
@@ -184,6 +201,8 @@ def _kernel() -> Callable[..., None]:
                 hulls.gather(trace.scalars(sample), trace.scalars(queries) + query * n, neighbours)
                 hulls.multiply(lane)
             load_rows(trace, hulls.ridges, trace.scalars(slack) + first * count, used, count)
+            hulls.find_spacing()
+            store_rows(trace, trace.scalars(spacing) + first, hulls.pivot, used, 1)
             hulls.add_ridges()
             hulls.invert()
             hulls.finish()

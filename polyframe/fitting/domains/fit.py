@@ -109,7 +109,10 @@ def domain_of(
     with backend.scope():
         encoder = PlainEncoder.fitted(data.schema, data.X)
         filler = Filler.fitted(encoder, data.X)
-        encoder, filler = carried(encoder, backend.asarray), filler and carried(filler, backend.asarray)
+        encoder, filler = (
+            carried(encoder, backend.asarray),
+            filler and carried(filler, backend.asarray),
+        )
         X = backend.asarray(data.X)
         Z = features(xp, encoder, filler, X)
         sample, divisors = _scaled_sites(backend, encoder, Z, scale, random)
@@ -123,10 +126,10 @@ def domain_of(
         else:
             folds = dependence.folds_of_groups(sample, data.groups, random)
         repeats = dependence.repeats(sample, by_chance)
-        probes = calibration.choose_probes(sample, repeats, coverage, by_chance)
+        occurrences = repeats if by_chance else xp.ones_like(repeats)
 
-        centre, remoteness = outliers.remoteness(sample, probes)
-        doubts = outliers.doubts(xp, remoteness, backend.to_numpy(xp.take(remoteness, probes)))
+        centre, remoteness, doubts = outliers.remoteness(sample, occurrences)
+        probes, weights = calibration.choose_probes(sample, occurrences, doubts, coverage)
         slack = slack_of(xp, doubts, repeats)
         reference = Reference(backend, sample.rows, slack, repeats, sample.resolution)
         misfits = calibration.left_out_misfits(
@@ -140,7 +143,12 @@ def domain_of(
             progress=progress,
         )
 
-        sound = remoteness <= outliers.gross_limit(backend.to_numpy(remoteness), sample.size)
+        edges = calibration.edges(misfits, backend.to_numpy(weights), coverage, sample.size)
+
+        gross = outliers.gross_limit(
+            backend.to_numpy(remoteness), np.ones(sample.size), sample.size
+        )
+        sound = remoteness <= gross
         sound_rows = sample.rows if xp.all(sound) else sample.rows[sound]
         sites = data.X[backend.to_numpy(sample.sources)] if data.schema.categories else data.X
         levels = known_levels(data.schema, data.X if by_chance else sites, _LEVELS * (1 - coverage))
@@ -160,7 +168,7 @@ def domain_of(
             centre=centre,
             ranges=ranges(backend, sound_rows, _RANGES * (1 - coverage)),
             levels=backend.asarray(levels),
-            edges=calibration.edges(misfits, coverage, sample.size),
+            edges=backend.asarray(edges),
             common=(1 - coverage) * float(xp.sum(repeats)),
         )
 

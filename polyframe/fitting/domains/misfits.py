@@ -7,6 +7,7 @@ import array_api_extra as xpx
 
 from polyframe.backend.arrays import Array, Namespace, gather
 from polyframe.backend.base import Backend
+from polyframe.backend.hulls import Hulls
 from polyframe.fitting.domains.sample import Sample
 
 SLACK = 0.01
@@ -21,16 +22,13 @@ _EXCUSE, _DOUBT = 0.6, 0.9
 """The powers of the neighbours' own misfit, and of their slack."""
 
 
-class Hulls(NamedTuple):
-    """What `Backend.fit_hulls` gives for the ``(r, c)`` neighbours `rows`, and their `slack`.
+class Rebuilt(NamedTuple):
+    """The `hulls` of queries' ``(r, c)`` neighbours `rows`, which have this `slack`.
 
     `repeats` is ``(r, 1)``: how many rows coincide with the query, but for those left out.
     """
 
-    shares: Array
-    misfit: Array
-    theirs: Array
-    squares: Array
+    hulls: Hulls
     rows: Array
     slack: Array
     repeats: Array
@@ -56,7 +54,7 @@ class Reference:
     repeats: Array
     resolution: float
 
-    def hulls(self, X: Array, nearest: Array, left_out: float = 1.0) -> Hulls:
+    def rebuild(self, X: Array, nearest: Array, left_out: float = 1.0) -> Rebuilt:
         """Rebuild ``(r, e)`` queries from all but one of their ``(r, c + 1)`` nearest sites.
 
         Leave-one-out: a query that is a site is compared with `left_out` fewer of that site's rows.
@@ -75,25 +73,33 @@ class Reference:
         # Doubt that all the neighbours share would only blur their hull.
         shared = xp.maximum(xp.min(slack, axis=1, keepdims=True) / _SHARP, 1.0)
         found = self.backend.fit_hulls(self.sites, X, rows, slack / shared)
-        return Hulls(*found, rows, slack, xp.where(same & ~gone, remaining, 0.0))
+        return Rebuilt(found, rows, slack, xp.where(same & ~gone, remaining, 0.0))
 
-    def misfits(self, hulls: Hulls) -> Array:
-        """``(r, 2)`` logarithms of the misfit, partly and wholly excused by the neighbours' own.
+    def misfits(self, rebuilt: Rebuilt) -> Array:
+        """``(r, 4)`` logarithms of four ways in which a query can fit badly.
 
-        Doubted neighbours excuse less in the first, which so ranks a sparse or remote region below
-        a dense one. The second is alike in all regions, and sees a small offset from a thin one.
+        - Its misfit, partly excused by the neighbours' own, and less if they are doubted. This
+          ranks a sparse or remote region below a dense one.
+        - Its misfit over theirs. This is alike in all regions, and sees a small offset from a
+          thin one.
+        - Its distance from the closest, over their spacing. This sees a hole that they surround.
+        - That distance itself. This sees the middle of a shell, whose neighbours are far apart.
         """
-        xp = self.backend.xp
-        count = hulls.rows.shape[1]
-        mean = xp.full((count, 1), 1 / count, dtype=xp.float64, device=self.backend.device)
+        xp, hulls = self.backend.xp, rebuilt.hulls
+        count = rebuilt.rows.shape[1]
         few = min(_CLOSEST, count)
-        closest = hulls.squares[:, :few] @ mean[:few, :] / (hulls.squares @ mean + _TINY)
+        mean = xp.full((count, 1), 1 / count, dtype=xp.float64, device=self.backend.device)
+        closest = hulls.squares[:, :few] @ mean[:few, :] + _TINY
+        theirs = xp.log(xp.abs(hulls.theirs) + _TINY) @ mean
+        doubt = xp.log(xp.maximum(rebuilt.slack, SLACK) / SLACK) @ mean
+
         # In few dimensions, and so with few neighbours, the closest distances are mostly chance.
         isolation = max(count - 12, 0) / MOST_NEIGHBOURS
-        own = xp.log(hulls.misfit) + isolation * xp.log(closest + 1e-9)
-        theirs = xp.log(xp.abs(hulls.theirs) + _TINY) @ mean
-        doubt = xp.log(xp.maximum(hulls.slack, SLACK) / SLACK) @ mean
-        return xp.concat([own - _EXCUSE * theirs + _DOUBT * doubt, own - theirs], axis=1) / 2
+        own = xp.log(hulls.misfit) + isolation * xp.log(closest / (hulls.squares @ mean + _TINY))
+        distance = xp.log(closest / (1 + rebuilt.repeats))
+        hole = distance - xp.log(hulls.spacing**2 + _TINY)
+        kinds = [own - _EXCUSE * theirs + _DOUBT * doubt, own - theirs, hole, distance]
+        return xp.concat(kinds, axis=1) / 2
 
 
 def hull_size(sample: Sample, dim: int) -> int:

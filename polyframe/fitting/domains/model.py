@@ -11,13 +11,13 @@ from polyframe.backend.arrays import Array, Namespace, by_rows, gather
 from polyframe.backend.neighbours import Search
 from polyframe.errors import InputError
 from polyframe.fitting.domains.gaps import Filler, features
-from polyframe.fitting.domains.misfits import MOST_NEIGHBOURS, SLACK, Hulls, Reference
+from polyframe.fitting.domains.misfits import MOST_NEIGHBOURS, SLACK, Rebuilt, Reference
 from polyframe.fitting.encoders import PlainEncoder
 from polyframe.operators.base import OPERATOR
 from polyframe.operators.edge import Question, answer, refuse
 from polyframe.operators.manifolds.domain import ScaledDomain
 from polyframe.operators.manifolds.finders import Finder, Measure, Nearest, where_finite
-from polyframe.storage import Floats, Maybe, Nested, Number, Row, Whole, require, stored
+from polyframe.storage import Floats, Maybe, Nested, Number, Whole, require, stored
 
 _UNSEEN = 2.0
 """The least score of a row with a level that the sample lacks."""
@@ -43,16 +43,16 @@ _STEEP = 24
     centre=Floats("e"),
     ranges=Floats("4 e"),
     levels=Floats("n", least=1, finite=False),
-    edges=Row((Number(), Number())),
+    edges=Floats("4"),
     common=Number(above=0),
 )
 class FittedDomain(ScaledDomain):
     """The points that the sample's rows can rebuild about as well as they rebuild each other.
 
     The `sample` holds the sites' features over `scale`, and `rows` their columns if those differ.
-    A point is rebuilt from `count` of them. `Reference` describes `slack`, `repeats` and `resolution`. A site with `common` repeats is
-    inside, wherever it lies. `ranges`, `levels` and `edges` come from `ranges`, `known_levels`
-    and `edges`.
+    A point is rebuilt from `count` sites. A site with `common` repeats is inside, wherever it
+    lies. `Reference` describes `slack`, `repeats` and `resolution`; and the functions `ranges`,
+    `known_levels` and `edges` what is named after them.
     """
 
     _encoder: PlainEncoder
@@ -65,7 +65,7 @@ class FittedDomain(ScaledDomain):
     _centre: Array
     _ranges: Array
     _levels: Array
-    _edges: tuple[float, float]
+    _edges: Array
     _common: float
 
     def __init__(self, reference: Reference, search: Search, **fields: Any) -> None:
@@ -157,15 +157,15 @@ class FittedDomain(ScaledDomain):
         result = where_finite(xp, lambda Z: compute(Z, unseen), Z, self._sample, np.nan)
         return xp.reshape(xp.astype(result, X.dtype, copy=False), (*X.shape[:-1], result.shape[1]))
 
-    def _hulls(self, Z: Array) -> Hulls:
-        return self._reference.hulls(Z, self._search(Z, self._count + 1))
+    def _rebuilt(self, Z: Array) -> Rebuilt:
+        return self._reference.rebuild(Z, self._search(Z, self._count + 1))
 
-    def _misfit(self, hulls: Hulls) -> Array:
-        """``(r, 1)``, the part of the score that the neighbours decide."""
+    def _misfit(self, rebuilt: Rebuilt) -> Array:
+        """``(r, 1)``, the part of the score that the neighbours decide. Its first kind ranks."""
         xp = self._backend.xp
-        logs = self._reference.misfits(hulls)
-        partly, wholly = (logs[:, j : j + 1] - edge for j, edge in enumerate(self._edges))
-        return xp.exp(xp.maximum(partly, xp.minimum(wholly, _STEEP * wholly)))
+        logs = self._reference.misfits(rebuilt) - self._edges
+        others = xp.maximum(logs[:, 1:2], xp.maximum(logs[:, 2:3], logs[:, 3:]))
+        return xp.exp(xp.maximum(logs[:, :1], xp.minimum(others, _STEEP * others)))
 
     def _excesses(self, Z: Array) -> Array:
         """``(r, e)``: how far each feature is past its range, in margins; negative within it."""
@@ -174,15 +174,15 @@ class FittedDomain(ScaledDomain):
 
     def _scores(self, Z: Array, unseen: Array | None) -> Array:
         xp = self._backend.xp
-        hulls = self._hulls(Z)
+        rebuilt = self._rebuilt(Z)
 
         def farthest(Z: Array) -> Array:
             return xp.max(self._excesses(Z), axis=1, keepdims=True)
 
         step = self._backend.chunk // (8 * Z.shape[1])
         excess = xp.clip(by_rows(xp, farthest, [Z], step), min=0.0)
-        score = xp.maximum(self._misfit(hulls), _steepened(xp, excess))
-        score = xp.minimum(score, self._common / (hulls.repeats + 1e-290))
+        score = xp.maximum(self._misfit(rebuilt), _steepened(xp, excess))
+        score = xp.minimum(score, self._common / (rebuilt.repeats + 1e-290))
         if unseen is None:
             return score
         return score + _UNSEEN * xp.astype(xp.any(unseen, axis=1, keepdims=True), xp.float64)
@@ -190,17 +190,17 @@ class FittedDomain(ScaledDomain):
     def _shares(self, Z: Array, unseen: Array | None) -> Array:
         """Each term of the score is split among the columns, and weighed by its square."""
         xp = self._backend.xp
-        hulls = self._hulls(Z)
-        offsets = gather(xp, self._sample, hulls.rows) - Z[:, None, :]
-        residual = (hulls.shares[:, None, :] @ offsets)[:, 0, :]
-        trust = _portions(xp, 1 / hulls.slack)
+        rebuilt = self._rebuilt(Z)
+        offsets = gather(xp, self._sample, rebuilt.rows) - Z[:, None, :]
+        residual = (rebuilt.hulls.shares[:, None, :] @ offsets)[:, 0, :]
+        trust = _portions(xp, 1 / rebuilt.slack)
         local = xp.clip(residual * (trust[:, None, :] @ offsets)[:, 0, :], min=0.0)
         # Among remote neighbours, the fault is in the columns that make them remote.
-        trusted = xp.clip(SLACK / xp.min(hulls.slack, axis=1, keepdims=True), max=1.0) ** 0.5
+        trusted = xp.clip(SLACK / xp.min(rebuilt.slack, axis=1, keepdims=True), max=1.0) ** 0.5
         remote = (Z - self._centre) ** 2
         parts = trusted * _portions(xp, local) + (1 - trusted) * _portions(xp, remote)
         excesses = _steepened(xp, xp.clip(self._excesses(Z), min=0.0))
-        parts = parts * self._misfit(hulls) ** 2 + excesses**2
+        parts = parts * self._misfit(rebuilt) ** 2 + excesses**2
 
         sources = self._backend.asarray(self._encoder.sources)
         if not self._encoder.is_identity:

@@ -15,15 +15,18 @@ _NARROW, _HEAVY = 0.15, 3.0
 _RATE, _MOST_DOUBT = 2.0, 8.0
 
 
-def remoteness(sample: Sample, probes: Array) -> tuple[Array, Array]:
+def remoteness(sample: Sample, occurrences: Array) -> tuple[Array, Array, Array]:
     """The ``(n,)`` centre, and ``(N,)`` logarithms of the sites' robust Mahalanobis distances.
 
-    The estimate is the minimum covariance determinant of the `probes`, by concentration steps.
+    The third result is their `_doubts`. The covariance is that of minimum determinant, found by
+    concentration steps on some sites, each drawn as often as it occurs.
     """
     backend, xp = sample.backend, sample.backend.xp
     n = sample.rows.shape[1]
-    some = xp.take(sample.rows, probes[:: -(-probes.shape[0] // _ROWS)], axis=0)
-    few = some[:: -(-some.shape[0] // 64), :]
+    totals = xp.cumulative_sum(occurrences)
+    count = min(_ROWS, round(float(totals[-1])))
+    drawn = xp.searchsorted(totals, backend.asarray((np.arange(count) + 0.5) / count) * totals[-1])
+    few = xp.take(sample.rows, drawn[:: -(-count // 64)], axis=0)
     centre = xp.sort(few, axis=0, stable=False)[few.shape[0] // 2, :]
     whitening = None
 
@@ -32,8 +35,9 @@ def remoteness(sample: Sample, probes: Array) -> tuple[Array, Array]:
         return xp.vecdot(offsets, offsets)[:, None]
 
     for _ in range(_STEPS if n <= _WIDE else 0):
+        some = xp.take(sample.rows, drawn, axis=0)
         order = xp.argsort(squares(some)[:, 0], stable=False)
-        core = xp.take(some, order[: int(_CORE * some.shape[0]) + 1], axis=0)
+        core = xp.take(some, order[: int(_CORE * count) + 1], axis=0)
         centre = xp.mean(core, axis=0)
         core = core - centre
         covariance = core.mT @ core
@@ -42,14 +46,15 @@ def remoteness(sample: Sample, probes: Array) -> tuple[Array, Array]:
         ridge = _RIDGE * xp.eye(n, dtype=xp.float64, device=backend.device)
         whitening = xp.linalg.inv(xp.linalg.cholesky(covariance / variance + ridge)).mT
     found = by_rows(xp, squares, [sample.rows], backend.chunk // (4 * n), backend)[:, 0]
-    return centre, xp.log(found + 0.01 * xp.sort(found, stable=False)[sample.size // 2]) / 2
+    logs = xp.log(found + 0.01 * xp.sort(found, stable=False)[sample.size // 2]) / 2
+    return centre, logs, _doubts(xp, logs, backend.to_numpy(xp.take(logs, drawn)))
 
 
-def doubts(xp: Namespace, logs: Array, some: HostArray) -> Array:
-    """``(N,)`` logarithms of the factors on the sites' slack, from those of their `remoteness`.
+def _doubts(xp: Namespace, logs: Array, some: HostArray) -> Array:
+    """``(N,)`` logarithms of the factors on the sites' slack.
 
-    They grow with its robust z-score among `some`. That starts sooner if the tail is heavy: the
-    rim of a bounded shape is remote too, but gives no cause for doubt.
+    They grow with the robust z-score of `logs` among `some`. That starts sooner if the tail is
+    heavy: the rim of a bounded shape is remote too, but gives no cause for doubt.
     """
     low, middle, high, top = np.quantile(some, [0.25, 0.5, 0.75, 0.99]).tolist()
     deviation = max((high - low) / 1.35, _NARROW)
@@ -57,12 +62,14 @@ def doubts(xp: Namespace, logs: Array, some: HostArray) -> Array:
     return xp.clip(_RATE * ((logs - middle) / deviation - start), min=0.0, max=_MOST_DOUBT)
 
 
-def gross_limit(logs: HostArray, size: int) -> float:
-    """A limit for logarithms of scores, over which lie only a few that a wide gap sets apart.
+def gross_limit(logs: HostArray, weights: HostArray, size: int) -> float:
+    """A limit for weighted logarithms, over which lie only a few that a wide gap sets apart.
 
     `size` is that of the whole sample. More rows than those few are part of the source.
     """
     share = min(max(0.006, 8 / size), 0.05)
-    top = np.sort(logs)[-int(share * len(logs)) - 1 :]
+    order = np.argsort(-logs)
+    few = np.searchsorted(np.cumsum(weights[order]), share * weights.sum(), "right")
+    top = logs[order[few::-1]]
     gaps = np.flatnonzero(np.diff(top) > _GROSS)
     return float(top[gaps[0]]) if len(gaps) else np.inf

@@ -16,6 +16,8 @@ _SMALL, _UNSEEN = 1 / 3, 0.1
 _FLAG = 0.05
 """The size of a gap's mark, in spreads. It sets rows apart on a thin manifold, and nowhere else."""
 _WIDE, _ROWS, _PROBES = 32, 1000, 250
+_CLIPPED = 0.824
+"""What clipping a tenth at each end leaves of a Gaussian's standard deviation."""
 _FEW_ROWS = 128
 _VISIBLE = 0.03
 """Noise of this share of the spacing adds no dimension, and an offset from it is still scored."""
@@ -40,8 +42,15 @@ def divisors(
     some = rows(_ROWS)
     if not encoder.is_identity:
         return np.where(flags(encoder), 1 / _FLAG, encoder.spreads(np.r_[some, ends]))
-    spread = spreads(np.r_[some, ends])
+    spread = _of_the_bulk(some, spreads(np.r_[some, ends]))
     return spread if scale == "spread" else _automatic(some, spread, ends[1] - ends[0], random)
+
+
+def _of_the_bulk(some: HostArray, spread: HostArray) -> HostArray:
+    """Spreads with a tenth clipped at each end, under which a long tail stands out."""
+    low, high = np.sort(some, axis=0)[[len(some) // 10, -1 - len(some) // 10]]
+    bulk = np.clip(some, low, high).std(axis=0) / _CLIPPED
+    return np.where(bulk > 0.1 * spread, bulk, spread)
 
 
 def _share_a_range(some: HostArray, ends: HostArray) -> bool:
@@ -60,8 +69,8 @@ def _automatic(
 ) -> HostArray:
     """The columns' spreads, if plain distances would overlook some, or else ones.
 
-    A small column is fine if neighbours agree on it, or if it is Gaussian noise of the size that
-    all such columns have.
+    A small column is fine if neighbours agree on it, if it differs as much between them as the
+    other columns of a thin manifold do, or if it is Gaussian noise like all such columns.
     """
     scales = np.ones(len(spread))
     sizes = spread * (extent > 0) / np.max(spread * (extent > 0))
@@ -69,12 +78,14 @@ def _automatic(
     if not small.any():
         return scales
     some = random.permutation(some)
-    large = some[:, sizes >= _UNSEEN]
+    seen = sizes >= _UNSEEN
+    large = some[:, seen]
     pairs = host().search(large)(large[:_PROBES], 2)
     differences = some[pairs[:, 1]] - some[pairs[:, 0]]
     roughness = np.sqrt(np.mean(differences**2, axis=0) / 2)
     overlooked = small & ((roughness > 0.25 * spread) | (roughness == 0))
-    if not overlooked.any():
+    thin = seen.mean() > 0.5 and np.median(roughness[seen] / spread[seen]) < 0.1
+    if not overlooked.any() or (thin and 3 * roughness[overlooked].min() > np.median(roughness)):
         return scales
     independent = np.all(roughness[overlooked] > 0.75 * spread[overlooked])
     if not (independent and is_noise(some[:, overlooked], roughness[overlooked])):
