@@ -18,7 +18,7 @@ MOST_NEIGHBOURS = 32
 _MOST_WEIGHT = 1000.0
 _CLOSEST = 3
 _TINY = 1e-300
-_EXCUSE, _DOUBT = 0.6, 0.9
+_EXCUSE, _DOUBT = 0.6, 0.6
 """The powers of the neighbours' own misfit, and of their slack."""
 
 

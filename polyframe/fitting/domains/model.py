@@ -21,7 +21,7 @@ from polyframe.storage import Floats, Maybe, Nested, Number, Whole, require, sto
 
 _UNSEEN = 2.0
 """The least score of a row with a level that the sample lacks."""
-_STEEP = 24
+_STEEP = 16
 """Under 1, a term that only draws an edge is raised to this power, so that it ranks nothing."""
 
 

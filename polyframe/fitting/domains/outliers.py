@@ -7,7 +7,9 @@ from polyframe.fitting.domains.sample import Sample
 
 _WIDE = 128
 """With more features than this, their covariance is not estimated."""
-_CORE, _STEPS, _RIDGE = 0.8, 3, 0.01
+_CORE, _RIDGE = 0.8, 0.01
+_WIDENINGS = (1.0, 1.0, 2.0)
+"""Each step keeps the rows within this factor of the core's squared distance."""
 _ROWS = 800
 _GROSS = np.log(3.0)
 _NARROW, _HEAVY = 0.15, 3.0
@@ -34,10 +36,10 @@ def remoteness(sample: Sample, occurrences: Array) -> tuple[Array, Array, Array]
         offsets = X - centre if whitening is None else (X - centre) @ whitening
         return xp.vecdot(offsets, offsets)[:, None]
 
-    for _ in range(_STEPS if n <= _WIDE else 0):
+    for widening in _WIDENINGS if n <= _WIDE else ():
         some = xp.take(sample.rows, drawn, axis=0)
-        order = xp.argsort(squares(some)[:, 0], stable=False)
-        core = xp.take(some, order[: int(_CORE * count) + 1], axis=0)
+        found = squares(some)[:, 0]
+        core = some[found <= widening * xp.sort(found, stable=False)[int(_CORE * count)]]
         centre = xp.mean(core, axis=0)
         core = core - centre
         covariance = core.mT @ core
