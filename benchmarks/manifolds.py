@@ -1,14 +1,18 @@
 """`fit_domain` beside scikit-learn and scikit-dimension."""
 
+import csv
+import resource
+
 import numpy as np
 from scipy.spatial import KDTree
-from skdim.id import lPCA
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import train_test_split
 from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 
 import polyframe as pf
 from benchmarks.shapes import lifted, roll, sphere
+from benchmarks.sweep.neighbours import patch
 from benchmarks.timing import best, once, row
 from polyframe.backend.choice import host
 from polyframe.fitting.domains.dimension import estimate
@@ -16,6 +20,85 @@ from polyframe.fitting.domains.sample import Sample
 
 NEEDS_DATA = True
 random = np.random.default_rng(2)
+
+
+def large_domain(_):
+    """First, so that the process's peak memory is its own."""
+    X = np.empty((1_020_000, 64))
+    centres, axes = 2 * random.normal(size=(100, 64)), random.normal(size=(100, 12, 64)) / 3
+    for cluster in range(100):
+        rows = X[cluster::100]
+        rows[:] = centres[cluster] + random.normal(size=(len(rows), 12)) @ axes[cluster]
+        rows += random.normal(0, 0.3, rows.shape)
+    sample, fresh = np.split(X, [10**6])
+    domain, seconds = once(lambda: pf.fit_domain(sample, progress=False))
+    inside, scoring = once(lambda: domain.contains(fresh).mean())
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    work = "1e6 rows of 64 columns, in 100 clusters"
+    yield f"| {work}: fit | | {seconds:.3g} s, {peak:.2g} GB | | |"
+    yield f"| {work}: 20,000 fresh rows | | {scoring:.2g} s, {inside:.1%} inside | | |"
+    yield from _search(work, sample, fresh[:2000])
+
+
+def _search(work, sample, X):
+    approximate, exact = host().approximate_search(sample), host().search(sample)
+    found, ours = once(lambda: approximate(X, 32))
+    true, theirs = once(lambda: exact(X, 32))
+    recall = np.any(found[:, :, None] == true[:, None], axis=1).mean()
+    yield row(f"{work}: approximate search, recall {recall:.3f}", "our exact one", ours, theirs)
+
+
+def operations(folder):
+    digits = np.load(folder / "mnist.npz")
+    yield from _search("`mnist`", *(digits[key].astype(float) for key in ("X_train", "X_test")))
+    sample, X = patch(10_000, 17)
+    arrays = sample, X, host().search(sample)(X, 20), np.full((len(X), 20), 0.01)
+    plain = pf.Backend("plain", np, "cpu")
+    ours, theirs = (best(lambda: backend.fit_hulls(*arrays)) for backend in (host(), plain))
+    yield row("`fit_hulls`, 10,000 of 20 in 17 columns", "our generic code", ours, theirs)
+
+
+def adbench(folder):
+    """Every third set, by rows, was held out while the score was designed."""
+    with (folder / "adbench" / "published.csv").open() as file:
+        sets = sorted(csv.DictReader(file), key=lambda entry: int(entry["rows"]))
+    areas, inside = [], []
+    for entry in sets:
+        with np.load(folder / "adbench" / f"{entry['dataset']}.npz") as file:
+            X, y = file["X"].astype(float), file["y"]
+        known, fresh = train_test_split(np.flatnonzero(y == 0), test_size=0.5, random_state=0)
+        rest = np.r_[fresh, np.flatnonzero(y)]
+        scores = pf.fit_domain(X[known], progress=False).score(X[rest])
+        share = np.mean(scores[: len(fresh)] <= 1)
+        inside += [share] * (len(X) >= 1000)
+
+        some = np.random.default_rng(0).permutation(len(X))[:20_000]
+        mixed = pf.fit_domain(X[some], progress=False).score(X[some])
+        forest = -IsolationForest(random_state=0).fit(X[some]).score_samples(X[some])
+        clean = roc_auc_score(y[rest], scores), float(entry["kcm"])
+        areas.append([*clean, *(roc_auc_score(y[some], found) for found in (mixed, forest))])
+        ours, theirs = ("{:.3f}, {:.3f}".format(*areas[-1][j::2]) for j in (0, 1))
+        work = f"`{entry['dataset']}`, {share:.1%} inside: clean, contaminated"
+        yield f"| {work} | KCM, isolation forest | {ours} | {theirs} | |"
+    for name, chosen in {"all": areas, "the held-out third of the": areas[2::3]}.items():
+        means = iter(np.mean(chosen, axis=0))
+        for kind, peer in (("clean", "KCM, published"), ("contaminated", "isolation forest")):
+            work = f"ADBench, {kind}: mean AUROC of {name} sets"
+            yield f"| {work} | {peer} | {next(means):.4f} | {next(means):.4f} | |"
+    found = f"{min(inside):.1%} to {max(inside):.1%} inside"
+    yield f"| ADBench: fresh normal rows of each set of 1,000 rows or more | | {found} | | |"
+
+
+def speed(_):
+    for rows, widths in ((3000, (1, 5, 17, 100, 784)), (30_000, (1, 5, 17, 100))):
+        for n in widths:
+            sample, X = patch(rows, n)
+            factor = LocalOutlierFactor(novelty=True, n_jobs=-1)
+            ours = best(lambda: pf.fit_domain(sample).contains(X), 0.3, 2)
+            theirs = min(
+                once(lambda: factor.fit(sample).predict(X))[1] for _ in range(1 + 6000 // rows)
+            )
+            yield row(f"fit and score, {rows:,} rows of {n} columns", "LOF", ours, theirs)
 
 
 def coverage(_):
@@ -63,6 +146,8 @@ def novelty(folder):
 
 
 def dimension(folder):
+    from skdim.id import lPCA
+
     shapes = {
         "spheres": lambda dim: sphere(random, 5000, dim),
         "patches": lambda dim: random.random((5000, dim)),
@@ -96,9 +181,4 @@ def contains(_):
     yield row(work, "a NumPy loop", ours, once(lambda: list(map(offset, X)))[1])
 
 
-GROUPS = [
-    coverage,
-    novelty,
-    dimension,
-    contains,
-]
+GROUPS = [large_domain, operations, adbench, speed, coverage, novelty, dimension, contains]

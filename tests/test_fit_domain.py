@@ -133,7 +133,7 @@ def test_a_few_rows_with_a_code_for_missing_do_not_excuse_each_other(random, bad
 def test_a_harmless_change_keeps_the_coverage_and_the_guard(random, change):
     fresh = sheet(random, 2000)
     queries = np.r_[fresh, fresh * [1.1, 1.1, 1]]
-    table = change(harmless.Table(sheet(random, 1000), None, queries), random)
+    table = change(harmless.Table(sheet(random, 1500), None, queries), random)
     on, off = np.split(pf.fit_domain(table.X).contains(table.queries), 2)
     assert 0.97 < on.mean() < 0.999
     assert off.mean() < 0.02

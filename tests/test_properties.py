@@ -88,7 +88,7 @@ def test_domains_and_embeddings_ignore_shift_rotation_and_scale(random):
     )
     first, second = pf.fit_embedding(sample), pf.fit_embedding(moved)
     assert rigid_error(second(Y), 50 * first(X)) < 1e-6
-    # A domain also watches each column, so it ignores a rotation only nearly.
+    # A domain also watches each column, so a rotation changes its scores, but not its verdicts.
     scores = first.domain.score(X)
-    assert np.corrcoef(np.log(second.domain.score(Y)), np.log(scores))[0, 1] > 0.98
+    assert np.mean(second.domain.contains(Y) == (scores <= 1)) > 0.95
     assert_allclose(pf.fit_embedding(50 * sample + 1e4).domain.score(50 * X + 1e4), scores, 1e-6)

@@ -118,7 +118,6 @@ def domain_of(
         sample, divisors = _scaled_sites(backend, encoder, Z, scale, random)
         given = neighbours is not None
         dim, neighbours = sizes(sample, dim, neighbours, random)
-        count = min(neighbours, MOST_NEIGHBOURS) if given else hull_size(sample, dim)
 
         by_chance = dependence.repeats_by_chance(sample)
         if data.groups is None:
@@ -130,6 +129,7 @@ def domain_of(
 
         centre, remoteness, doubts = outliers.remoteness(sample, occurrences)
         probes, weights = calibration.choose_probes(sample, occurrences, doubts, coverage)
+        count = min(neighbours, MOST_NEIGHBOURS) if given else hull_size(sample, dim, doubts)
         slack = slack_of(xp, doubts, repeats)
         reference = Reference(backend, sample.rows, slack, repeats, sample.resolution)
         misfits = calibration.left_out_misfits(

@@ -18,7 +18,7 @@ MOST_NEIGHBOURS = 32
 _MOST_WEIGHT = 1000.0
 _CLOSEST = 3
 _TINY = 1e-300
-_EXCUSE, _DOUBT = 0.6, 0.6
+_EXCUSE, _DOUBT = 0.6, 0.75
 """The powers of the neighbours' own misfit, and of their slack."""
 
 
@@ -102,10 +102,15 @@ class Reference:
         return xp.concat(kinds, axis=1) / 2
 
 
-def hull_size(sample: Sample, dim: int) -> int:
-    """How many neighbours rebuild a point: enough to span the directions of small balls."""
+def hull_size(sample: Sample, dim: int, doubts: Array) -> int:
+    """How many neighbours rebuild a point: enough to span the directions of small balls.
+
+    Where many rows are doubted, a few more make up for those.
+    """
+    xp = sample.backend.xp
     spanned = max(dim, min(round(sample.local_dimension), sample.rows.shape[1]))
-    return min(8 + 2 * spanned, MOST_NEIGHBOURS, max(sample.size // 3, 2))
+    spare = 8 if int(xp.count_nonzero(doubts > 2)) > 0.03 * sample.size else 0
+    return min(8 + 2 * spanned + spare, MOST_NEIGHBOURS, max(sample.size // 3, 2))
 
 
 def slack_of(xp: Namespace, doubts: Array, repeats: Array) -> Array:

@@ -14,6 +14,8 @@ _ROWS = 800
 _GROSS = np.log(3.0)
 _NARROW, _HEAVY = 0.15, 3.0
 """The least standard deviation of the logarithms, and the z-score that a heavy tail reaches."""
+_SOONEST, _LATEST = 0.65, 2.0
+"""The z-scores at which doubt starts, under a heavy tail and under a light one."""
 _RATE, _MOST_DOUBT = 2.0, 8.0
 
 
@@ -60,7 +62,7 @@ def _doubts(xp: Namespace, logs: Array, some: HostArray) -> Array:
     """
     low, middle, high, top = np.quantile(some, [0.25, 0.5, 0.75, 0.99]).tolist()
     deviation = max((high - low) / 1.35, _NARROW)
-    start = 0.5 + min(max(_HEAVY - (top - middle) / deviation, 0.0), 1.5)
+    start = np.clip(_SOONEST + _HEAVY - (top - middle) / deviation, _SOONEST, _LATEST).item()
     return xp.clip(_RATE * ((logs - middle) / deviation - start), min=0.0, max=_MOST_DOUBT)
 
 
