@@ -40,7 +40,7 @@ def test_a_surface_and_a_history(ax, field):
 
 
 def test_a_domain_is_cut_through_its_sample(ax, random):
-    plot.domain(pf.fit_domain(sheet(random, 300) + random.normal(0, 0.01, (300, 3))), ax=ax)
+    plot.domain(pf.fit_domain(sheet(random, 600) + random.normal(0, 0.01, (600, 3))), ax=ax)
     outline = ax.collections[0].get_paths()[0].vertices
     assert len(outline) > 100
     assert_allclose(np.hypot(*outline.T), 1, atol=0.1)

@@ -41,6 +41,7 @@ def operators():
             X[:400], stripes[:400], loss="cross-entropy", widths=[4], members=2
         ),
         "fitted-domain": pf.fit_domain(X[:60].astype(np.float32)),
+        "gappy-domain": pf.fit_domain(np.where(X[:60] < 0.1, np.nan, X[:60]), periods={0: 1}),
         "embedding": pf.fit_embedding(np.c_[np.cos(angle), np.sin(angle)]),
         "picture": pf.fit_embedding(np.c_[np.cos(angle), np.sin(angle)], method="tsne"),
     }
@@ -50,6 +51,8 @@ def answers(op):
     """All that an operator says about a few points, as one vector."""
     X = np.random.default_rng(1).random((5, 2))
     methods = ("__call__", "jacobian", "std", "hessian", "score", "project", "spectrum", "inverse")
+    if isinstance(op, pf.Domain) and op.schema.special:  # it has no geometry
+        methods = ("score", "explain")
     single = isinstance(op, pf.Model) and "stack (1,)" in repr(op)
     found = [
         getattr(op, name)(X[:, : op.outputs] if name == "inverse" else X)

@@ -42,7 +42,7 @@ def projection(sample: HostArray) -> tuple[Callable[[HostArray], HostArray], Hos
 
     def products(X: HostArray) -> HostArray:
         offsets = X - origin
-        return np.c_[np.vecdot(offsets, offsets), offsets @ turned]
+        return np.column_stack([np.vecdot(offsets, offsets), offsets @ turned])
 
     found = by_rows(np, products, [sample], 2**17 // n, host())
     squares, places, inner = np.hsplit(found, [1, 1 + axes.shape[1]])

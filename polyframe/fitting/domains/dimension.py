@@ -123,7 +123,8 @@ class _Probes:
 
         products = by_rows(xp, block, [nearest], backend.chunk // (2 * count * n), backend)
         products = xp.reshape(products, (-1, side, side))
-        return np.maximum(backend.to_numpy(backend.eigvalsh(products))[:, ::-1], 1e-12)
+        variances: HostArray = backend.to_numpy(backend.eigvalsh(products))
+        return np.maximum(variances[:, ::-1], 1e-12)
 
     def _distances(self, sites: Array, others: Array) -> HostArray:
         return self._sample.backend.to_numpy(self._sample.distances(sites, others))  # type: ignore[no-any-return]

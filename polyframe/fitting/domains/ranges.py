@@ -51,7 +51,7 @@ def known_levels(schema: Schema, X: HostArray, budget: float) -> HostArray:
     lone = {}
     for j in schema.categories:
         codes = X[~np.isnan(X[:, j]), j].astype(np.int64)
-        lone[j] = np.count_nonzero(np.bincount(codes) == 1)
+        lone[j] = int(np.count_nonzero(np.bincount(codes) == 1))
     refused = 0
     for j in sorted(lone, key=lone.__getitem__):
         refused += lone[j]

@@ -158,7 +158,7 @@ class Sample:
         """The ascending distances from a few sites to their neighbours."""
         probes = self.evenly(_PROBES)
         others = self.nearest(probes, _SURVEYED)[:, 1:]
-        return self.backend.to_numpy(self.distances(probes, others))
+        return np.asarray(self.backend.to_numpy(self.distances(probes, others)))
 
     def _jitter(self) -> float:
         """The radius of a site's readings, or 0. Many readings show in a thinned sample."""
