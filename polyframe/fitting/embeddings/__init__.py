@@ -1,1 +1,1 @@
-"""`fit_embedding`: neighbourhoods, one sparse problem, and the extension to new points."""
+"""`fit_embedding`: a neighbour graph, coordinates for it, and their extension to new points."""

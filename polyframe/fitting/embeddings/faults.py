@@ -50,10 +50,11 @@ def judged(graph: Graph, unrolled: Unrolled) -> Verdict:
     if distortion <= _STRETCHED and not _overlaps(graph, unrolled.coordinates):
         return Verdict(distortion)
     changed = _share(graph, graph.backend.xp.abs(after - before) > _KEPT * before)
+    weak = _share(graph, unrolled.laplacian.weights < _WEAK)
     local = distortion > _STRETCHED and changed < 0.5
     if not unrolled.smooth:
         cause = Cause.ROUGH
-    elif local or _share(graph, unrolled.laplacian.weights < _WEAK) > _SHORT_CUTS:
+    elif local or (graph.dim > 1 and weak > _SHORT_CUTS):  # on a curve, noise is as likely
         cause = Cause.SPARSE
     else:
         cause = Cause.SHAPE

@@ -21,7 +21,7 @@ class Layout:
     """Each point's `coordinates`, `slopes` and part, and the verdict on the worst large part."""
 
     coordinates: Array
-    slopes: Array | None
+    slopes: Array
     parts: Array
     verdict: Verdict
 
@@ -55,15 +55,13 @@ def lay_out(whole: Graph, method: str, progress: bool) -> Layout:
         gap = 0.1 * (high - low) + 2 * float(spacing)
         shift = 0.0 if edge is None else edge + gap - low
         edge = high + shift + gap
-        coordinates.append(
-            xp.concat([Z[:, :1] + shift, Z[:, 1:]], axis=1) if whole.dim > 1 else Z + shift
-        )
+        coordinates.append(Z + backend.asarray(shift * np.eye(whole.dim)[0]))
         slopes.append(frames)
         if _MINOR * graph.rows >= sizes[0]:
             verdicts.append(verdict)
     worst = max(verdicts, key=lambda verdict: (verdict.fault is not None, verdict.distortion))
-    joined = (gather(xp, xp.concat(blocks), places) for blocks in (coordinates, slopes))
-    return Layout(next(joined), next(joined), backend.asarray(parts), worst)
+    Z, frames = (gather(xp, xp.concat(blocks), places) for blocks in (coordinates, slopes))
+    return Layout(Z, frames, backend.asarray(parts), worst)
 
 
 def _split(
@@ -78,9 +76,8 @@ def _split(
         own = order[start : start + size]
         around = gather(xp, whole.around, own)
         around = xp.where(gather(xp, parts, around) == number, around, own[:, None])
-        arrays = (gather(xp, array, own) for array in (whole.points, whole.tangents))
-        local = gather(xp, places, around) - start
-        yield Graph(backend, next(arrays), next(arrays), local, whole.joined)
+        points, tangents = (gather(xp, array, own) for array in (whole.points, whole.tangents))
+        yield Graph(backend, points, tangents, gather(xp, places, around) - start, whole.joined)
         start += size
 
 
