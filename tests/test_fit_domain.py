@@ -151,6 +151,21 @@ def test_repeated_readings_are_one_row(backend, random, readings, jitter):
     assert domain.contains(read(sheet(random, 500))).mean() > 0.96
 
 
+def test_the_reading_that_stands_for_its_site_is_a_typical_one(random):
+    sample, fresh = (
+        np.c_[random.integers(0, 200, 3000), random.normal(0, 1e-3, 3000)] for _ in "ab"
+    )
+    assert pf.fit_domain(sample).contains(fresh).mean() > 0.96
+
+
+def test_a_table_of_categories_alone(random):
+    frame = pd.DataFrame({name: random.choice(list("abc"), 600) for name in "xy"})
+    assert not pf.fit_domain(frame[["x"]]).contains(pd.DataFrame({"x": ["q"]})).any()
+    domain = pf.fit_domain(frame.assign(twin=frame.x))
+    queries = pd.DataFrame([list("aba"), list("abc")], columns=["x", "y", "twin"])
+    assert domain.contains(queries).tolist() == [True, False]
+
+
 def test_tight_clusters_are_not_repeated_readings(random):
     centres = random.normal(0, 30, (20, 4))
     domain = pf.fit_domain(np.repeat(centres, 50, axis=0) + random.normal(size=(1000, 4)))

@@ -76,7 +76,7 @@ def repeats_by_chance(sample: Sample) -> bool:
     lattice, on which many of them are exactly equally far from their nearest neighbours.
     """
     backend, xp = sample.backend, sample.backend.xp
-    (repeated,) = xp.nonzero(sample.counts > xp.min(sample.counts))
+    (repeated,) = xp.nonzero(sample.counts > _copies(sample))
     if sample.jitter or repeated.shape[0] < 3:
         return False
     probes = repeated[:: -(-repeated.shape[0] // _PROBES)]
@@ -89,5 +89,12 @@ def repeats(sample: Sample, by_chance: bool) -> Array:
     """``(N,)``, how many independent rows each site stands for. The usual copies stand for one."""
     xp, counts = sample.backend.xp, sample.counts
     if by_chance:
-        return counts / int(np.gcd.reduce(sample.backend.to_numpy(counts).astype(np.int64)))
+        return counts / _copies(sample)
     return xp.clip(counts / xp.sort(counts, stable=False)[sample.size // 2], min=1.0)
+
+
+def _copies(sample: Sample) -> int:
+    """How many times the whole table was given."""
+    if float(sample.backend.xp.min(sample.counts)) == 1:
+        return 1
+    return int(np.gcd.reduce(sample.backend.to_numpy(sample.counts).astype(np.int64)))

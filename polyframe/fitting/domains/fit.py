@@ -107,12 +107,7 @@ def domain_of(
     backend, xp, random = data.backend, data.backend.xp, np.random.default_rng(seed)
     scale = read_scale(scale, data.schema.inputs, units.RULES)
     with backend.scope():
-        encoder = PlainEncoder.fitted(data.schema, data.X)
-        filler = Filler.fitted(encoder, data.X)
-        encoder, filler = (
-            carried(encoder, backend.asarray),
-            filler and carried(filler, backend.asarray),
-        )
+        encoder, filler = _encoding(data)
         X = backend.asarray(data.X)
         Z = features(xp, encoder, filler, X)
         sample, divisors = _scaled_sites(backend, encoder, Z, scale, random)
@@ -142,16 +137,9 @@ def domain_of(
             left_out=2.0 if by_chance else np.inf,
             progress=progress,
         )
-
         edges = calibration.edges(misfits, backend.to_numpy(weights), coverage, sample.size)
-
-        gross = outliers.gross_limit(
-            backend.to_numpy(remoteness), np.ones(sample.size), sample.size
-        )
-        sound = remoteness <= gross
-        sound_rows = sample.rows if xp.all(sound) else sample.rows[sound]
-        sites = data.X[backend.to_numpy(sample.sources)] if data.schema.categories else data.X
-        levels = known_levels(data.schema, data.X if by_chance else sites, _LEVELS * (1 - coverage))
+        independent = slice(None) if by_chance else backend.to_numpy(sample.sources)
+        levels = known_levels(data.schema, data.X, independent, _LEVELS * (1 - coverage))
         return FittedDomain(
             reference,
             sample.search,
@@ -166,11 +154,21 @@ def domain_of(
             count=count,
             threshold=second_moment(tabulate("epanechnikov"), dim) / 2,
             centre=centre,
-            ranges=ranges(backend, sound_rows, _RANGES * (1 - coverage)),
+            ranges=ranges(
+                backend, outliers.sound_rows(sample, remoteness), _RANGES * (1 - coverage)
+            ),
             levels=backend.asarray(levels),
             edges=backend.asarray(edges),
             common=(1 - coverage) * float(xp.sum(repeats)),
         )
+
+
+def _encoding(data: Dataset) -> tuple[PlainEncoder, Filler | None]:
+    """What turns rows into features, on the backend."""
+    encoder = PlainEncoder.fitted(data.schema, data.X)
+    filler = Filler.fitted(encoder, data.X)
+    place = data.backend.asarray
+    return carried(encoder, place), None if filler is None else carried(filler, place)
 
 
 def _scaled_sites(

@@ -17,7 +17,7 @@ _SHARP = 0.1
 MOST_NEIGHBOURS = 32
 _MOST_WEIGHT = 1000.0
 _CLOSEST = 3
-_TINY = 1e-300
+_TINY, _ROUNDING = 1e-300, 1e-14
 _EXCUSE, _DOUBT = 0.6, 0.75
 """The powers of the neighbours' own misfit, and of their slack."""
 
@@ -97,7 +97,7 @@ class Reference:
         isolation = max(count - 12, 0) / MOST_NEIGHBOURS
         own = xp.log(hulls.misfit) + isolation * xp.log(closest / (hulls.squares @ mean + _TINY))
         distance = xp.log(closest / (1 + rebuilt.repeats))
-        hole = distance - xp.log(hulls.spacing**2 + _TINY)
+        hole = distance - xp.log(hulls.spacing**2 + _ROUNDING * closest)
         kinds = [own - _EXCUSE * theirs + _DOUBT * doubt, own - theirs, hole, distance]
         return xp.concat(kinds, axis=1) / 2
 

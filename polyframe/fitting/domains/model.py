@@ -200,7 +200,9 @@ class FittedDomain(ScaledDomain):
         remote = (Z - self._centre) ** 2
         parts = trusted * _portions(xp, local) + (1 - trusted) * _portions(xp, remote)
         excesses = _steepened(xp, xp.clip(self._excesses(Z), min=0.0))
-        parts = parts * self._misfit(rebuilt) ** 2 + excesses**2
+        misfit = self._misfit(rebuilt)
+        unit = xp.maximum(xp.maximum(misfit, xp.max(excesses, axis=1, keepdims=True)), 1.0)
+        parts = parts * (misfit / unit) ** 2 + (excesses / unit) ** 2
 
         sources = self._backend.asarray(self._encoder.sources)
         if not self._encoder.is_identity:

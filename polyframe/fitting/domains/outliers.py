@@ -66,6 +66,12 @@ def _doubts(xp: Namespace, logs: Array, some: HostArray) -> Array:
     return xp.clip(_RATE * ((logs - middle) / deviation - start), min=0.0, max=_MOST_DOUBT)
 
 
+def sound_rows(sample: Sample, logs: Array) -> Array:
+    """The sites' rows, without those whose `remoteness` is gross."""
+    limit = gross_limit(sample.backend.to_numpy(logs), np.ones(sample.size), sample.size)
+    return sample.rows if limit == np.inf else sample.rows[logs <= limit]
+
+
 def gross_limit(logs: HostArray, weights: HostArray, size: int) -> float:
     """A limit for weighted logarithms, over which lie only a few that a wide gap sets apart.
 

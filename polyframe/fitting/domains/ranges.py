@@ -41,8 +41,8 @@ def ranges(backend: Backend, rows: Array, budget: float) -> Array:
     return backend.asarray(np.r_[ends, margins])
 
 
-def known_levels(schema: Schema, X: HostArray, budget: float) -> HostArray:
-    """``(n,)``: the code from which a level is outside; infinite where no level is.
+def known_levels(schema: Schema, X: HostArray, rows: HostArray | slice, budget: float) -> HostArray:
+    """``(n,)``: the code from which a level is outside, or infinity, judged on these `rows` of X.
 
     The share of rows whose level occurs once is the chance that a fresh row's is new (Good and
     Turing). Columns that would refuse more than the share `budget`, such as names, refuse none.
@@ -50,11 +50,12 @@ def known_levels(schema: Schema, X: HostArray, budget: float) -> HostArray:
     limits = np.full(schema.inputs, np.inf)
     lone = {}
     for j in schema.categories:
-        codes = X[~np.isnan(X[:, j]), j].astype(np.int64)
-        lone[j] = int(np.count_nonzero(np.bincount(codes) == 1))
-    refused = 0
+        codes = X[rows, j]
+        counts = np.bincount(codes[~np.isnan(codes)].astype(np.int64))
+        lone[j] = np.count_nonzero(counts == 1) / len(codes)
+    refused = 0.0
     for j in sorted(lone, key=lone.__getitem__):
         refused += lone[j]
-        if refused <= budget * len(X) + 1:
+        if refused <= budget + 1 / len(codes):
             limits[j] = len(schema.columns[j].levels)
     return limits

@@ -176,15 +176,21 @@ class Sample:
         return 0.0
 
     def _joined(self, jitter: float) -> "Sample":
-        """Join each site to the first of those among its nearest that lie within the radius."""
-        xp = self.backend.xp
+        """Join each site to one of those among its nearest that lie within the radius.
+
+        They are ranked by lot, so that the reading which remains is a typical one.
+        """
+        backend, xp = self.backend, self.backend.xp
+        ranks = backend.asarray(np.random.default_rng(0).permutation(self.size))
 
         def first(sites: Array) -> Array:
             nearest = self.nearest(sites[:, 0], _SURVEYED)
-            close = self.distances(sites[:, 0], nearest) <= jitter
-            return xp.min(xp.where(close, nearest, sites), axis=1, keepdims=True)
+            nearest = xp.where(self.distances(sites[:, 0], nearest) <= jitter, nearest, sites)
+            nearest = xp.concat([sites, nearest], axis=1)
+            chosen = xp.argmin(gather(xp, ranks, nearest), axis=1, keepdims=True)
+            return xp.take_along_axis(nearest, chosen, axis=1)
 
-        sites = xp.arange(self.size, device=self.backend.device)
+        sites = xp.arange(self.size, device=backend.device)
         leaders = by_rows(xp, first, [sites[:, None]], 2**14)[:, 0]
         while xp.any((theirs := xp.take(leaders, leaders)) != leaders):
             leaders = theirs
