@@ -5,6 +5,7 @@ validation:
   anchors: warn
 nav:
   - index.md
+  - data.md
   - splines.md
   - recipes.md
   - from-scipy.md

@@ -1,7 +1,11 @@
 """The demonstration: each operator on real data that a dependency ships."""
 
+import tempfile
 import time
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import cbook, colormaps
@@ -17,8 +21,9 @@ from polyframe.backend.arrays import Array
 
 def run(picture: Path) -> None:
     """Print hold-out errors and times, and save a picture."""
-    figure = Figure(figsize=(14, 4.4), layout="constrained")
-    for part, axes in zip((_terrain, _cascade, _domain), figure.subplots(1, 3), strict=True):
+    figure = Figure(figsize=(11, 8.8), layout="constrained")
+    parts = (_terrain, _cascade, _domain, _raw_table)
+    for part, axes in zip(parts, figure.subplots(2, 2).flat, strict=True):
         start = time.perf_counter()
         finding = part(axes, np.random.default_rng(0))
         print(f"{finding} ({time.perf_counter() - start:.1f} s)", flush=True)
@@ -72,3 +77,44 @@ def _domain(axes: Axes, random: np.random.Generator) -> str:
     axes.plot(74 * np.arange(55), heights[100, :55], ".k")
     axes.set(title="Domain: a cut through the ground", xlabel="east (m)", ylabel="height (m)")
     return f"Domain: accepts {on:.1%} of held-out ground, and {off:.1%} of points 200 m off it"
+
+
+def _raw_table(axes: Axes, _: np.random.Generator) -> str:
+    """How far Google's share price swung on each day, from Matplotlib's sample of 2004 to 2008."""
+    with np.load(cbook.get_sample_data("goog.npz", asfileobj=False)) as file:
+        days = file["price_data"]
+    swing = 100 * (days["high"] - days["low"]) / days["open"]
+    columns = {
+        "date": days["date"],
+        "weekday": np.array([f"{day:%A}" for day in days["date"].tolist()]),
+        "since last session": np.diff(days["date"], prepend=np.datetime64("NaT", "D")),
+        "shares traded": days["volume"],
+        "closed up": days["close"] > days["open"],
+        "last swing": np.r_[np.nan, swing[:-1]],
+    }
+    known, held_out = np.split(np.arange(len(days)), [850])
+    table = _table(columns, known)
+    with tempfile.TemporaryDirectory() as folder:
+        pf.fit_cascade(table, swing[known]).save(path := Path(folder, "swing.safetensors"))
+        model = pf.load(path)
+    queries = _table(columns, held_out)
+    found, (low, high), truth = model(queries), model.interval(queries), swing[held_out]
+
+    dates = days["date"][held_out]
+    axes.fill_between(dates, low, high, color="#b5d4ee", label="95% interval")
+    axes.plot(dates, found, label="predicted")
+    axes.plot(dates, truth, ".k", markersize=3, label="measured")
+    axes.set(title="Raw table: a share's daily swing, from a saved model", ylabel="swing (%)")
+    axes.tick_params("x", rotation=30)
+    axes.legend()
+    error, baseline = (np.mean(np.abs(guess - truth)) for guess in (found, np.median(swing[known])))
+    return (
+        f"Raw table: trained on a {type(table).__name__} of dates, text, flags and gaps, saved and "
+        f"loaded; mean error on later days {error:.2f}, against the median's {baseline:.2f}"
+    )
+
+
+def _table(columns: dict[str, Array], rows: Array) -> Any:
+    """A pandas DataFrame; or, since polyframe does not need pandas, the dictionary itself."""
+    chosen = {name: column[rows] for name, column in columns.items()}
+    return import_module("pandas").DataFrame(chosen) if find_spec("pandas") else chosen

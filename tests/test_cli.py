@@ -19,6 +19,9 @@ def test_the_demo_reports_small_errors_and_saves_its_picture(tmp_path):
     pattern = r"RMSE ([\d.]+) m.*error ([\d.]+)%.*accepts ([\d.]+)%.*and ([\d.]+)%"
     terrain, digits, on, off = map(float, re.search(pattern, result.output, re.DOTALL).groups())
     assert (terrain < 20, digits < 5, on > 98, off < 2) == (True,) * 4
+    pattern = r"on a DataFrame.*later days ([\d.]+), against the median's ([\d.]+)"
+    error, baseline = map(float, re.search(pattern, result.output).groups())
+    assert error < 0.8 * baseline
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -26,6 +26,7 @@ def read_only(array):
         np.ma.array,
         read_only,
         scipy.sparse.csr_array,
+        scipy.sparse.dok_matrix,
         pd.DataFrame,
         lambda a: pd.DataFrame(a).astype("Int64"),
         lambda a: a.astype(np.uint8),

@@ -96,3 +96,17 @@ def test_thread_limits_are_respected_and_left_as_they_were():
         before = threadpool_info()
         assert (pools_started() > 0) == (threads.thread_count() > 1)
         assert threadpool_info() == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
+def test_100_rows_of_20_000_columns_fit_in_a_gigabyte_or_are_refused():
+    X = "rand((100, 20_000))"
+    calls = [
+        f"pf.fit_spline({X}, rand(100))({X}).shape",
+        f"pf.fit_cascade({X}, rand(100), epochs=1)({X}).shape",
+        f"pf.fit_domain({X}).score({X}).shape",
+        f"pf.fit_embedding({X}, dim=2)({X})[:, 0].shape",
+    ]
+    code = CAPPED.format(", ".join(f"lambda: {call}" for call in calls))
+    lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+    assert [line == "(100,)" or "GB free" in line for line in lines] == [True] * 4

@@ -196,6 +196,15 @@ def read_dataset(
     )
 
 
+def refuse_new_gaps(schema: Schema, X: Any) -> None:
+    """Raise for a query that would get NaN: a cell is infinite, or missing where none was."""
+    numbers, _ = _read_inputs(X, "X", schema)
+    assert not isinstance(numbers, Table)
+    if not np.isfinite(numbers).all():
+        allowed = [column.missing for column in schema.columns]
+        _survey(numbers, "X", schema.names, None, allowed, 0)
+
+
 def _paired(
     X: Any, schema: Schema | None, Y: Any, weights: Any, groups: Any, outputs: Names | None
 ) -> tuple[Names | None, list[Any]]:

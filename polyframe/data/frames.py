@@ -63,6 +63,15 @@ def is_lazy(data: Any) -> bool:
     return hasattr(type(data), "to_delayed") and hasattr(type(data), "npartitions")
 
 
+def is_dictionary(data: Any) -> bool:
+    """Whether it maps names to columns. One format of sparse matrix is a mapping too."""
+    return isinstance(data, Mapping) and not _is_sparse(data)
+
+
+def _is_sparse(data: Any) -> bool:
+    return hasattr(type(data), "toarray")
+
+
 def column_names(data: Any) -> Names | None:
     """The names of a table's columns, or None if it has none."""
     if isinstance(data, np.ndarray | np.void):
@@ -75,7 +84,7 @@ def column_names(data: Any) -> Names | None:
         return tuple(data.columns if is_lazy(data) else _names(_narwhals(data)))
     if isinstance(data, list | tuple) and not isinstance(data, Table):
         return tuple(data[0]) if data and isinstance(data[0], Mapping) else None
-    return tuple(data) if isinstance(data, Mapping) else None
+    return tuple(data) if is_dictionary(data) else None
 
 
 def positions(given: Names, names: Names, name: str) -> Sequence[int]:
@@ -98,7 +107,7 @@ def is_record(data: Any, names: Names | None) -> bool:
 
     A Series with other labels than text, or for a single input, is a column and no record.
     """
-    if isinstance(data, Mapping):
+    if is_dictionary(data):
         return not labelled.is_labelled(data)
     if names is None or len(names) == 1 or not is_pandas(data) or data.ndim != 1:
         return False
@@ -161,7 +170,8 @@ def take_apart(data: Any, name: str, names: Names | None = None) -> Table | Host
         chosen = [array[fields[j]] for j in positions(fields, names or fields, name)]
         return from_arrays(names or fields, chosen, name)
     if array.dtype.kind in "biuf":
-        return np.ma.filled(array * 1.0, np.nan) if np.ma.is_masked(array) else np.asarray(array)
+        array = np.ma.filled(array * 1.0, np.nan) if np.ma.is_masked(array) else np.asarray(array)
+        return array if array.flags.aligned else array.copy()  # as a record array's field may be
     if array.dtype.kind == "c":
         raise InputError(f"`{name}` is complex; pass its real and imaginary parts as columns")
     return split(array)
@@ -269,7 +279,7 @@ def from_arrays(names: Names | None, arrays: Sequence[Any], name: str) -> Table:
 
 
 def _as_array(data: Any, name: str) -> HostArray:
-    if hasattr(type(data), "toarray"):
+    if _is_sparse(data):
         needed = math.prod(data.shape) * 8
         work = f"the sparse matrix `{name}`, made dense,"
         require_memory(host(), needed, work, "reduce its columns first, as with TruncatedSVD")

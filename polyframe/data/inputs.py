@@ -23,7 +23,7 @@ def read(data: Any, name: str) -> tuple[Array, Backend]:
 
     Half types become float32, and integers float64 where there is one. Missing cells become NaN.
     """
-    if type(data) is np.ndarray and data.dtype in _READY:
+    if type(data) is np.ndarray and data.dtype in _READY and data.flags.aligned:
         return data, host()
     source = owner(data)
     if source is host():

@@ -1,6 +1,5 @@
 """The columns that an operator's queries must have, and reading a query by them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -129,7 +128,7 @@ class Schema:
         """Read a few records of single values, or a small DataFrame, cell by cell."""
         names = self.names
         if names is None:
-            if isinstance(X, Mapping):
+            if frames.is_dictionary(X):
                 raise InputError(
                     f"`{name}` has named columns, and the training data had none; pass the "
                     "columns in their order, as an array or a tuple of DataArrays"
