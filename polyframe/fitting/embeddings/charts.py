@@ -79,7 +79,7 @@ def _flattened(sites: Sample, settings: Settings) -> Charted:
     nearest = survey(sites, fitted, settings.progress)
     stray = strays(sites, nearest[:, 1:], joined)
     if 0 < int(xp.count_nonzero(stray)) <= rows - fitted:
-        sites = kept(sites, ~stray)
+        sites = kept(sites, xp.nonzero(~stray)[0])
         nearest = survey(sites, fitted, settings.progress)
     graph = Graph(backend, sites.rows, _tangents(sites, nearest, dim), nearest[:, 1:], joined)
     layout = lay_out(graph, settings.method, settings.progress)
@@ -108,8 +108,13 @@ def _tangents(sites: Sample, nearest: Array, dim: int) -> Array:
 
 
 def _picture(sites: Sample, settings: Settings) -> Charted:
-    backend, (rows, n) = sites.backend, sites.rows.shape
+    backend, xp = sites.backend, sites.backend.xp
     random = np.random.default_rng(settings.seed)
+    own = xp.arange(sites.size, device=backend.device)
+    short = Sample(backend, principal.shortened(backend, sites.rows, random), own, own).merged()
+    if short.size < sites.size:
+        sites = kept(sites, short.sources)
+    rows, n = sites.rows.shape
     most = min(n, rows - 1, tsne.MOST_DIMENSIONS)
     dim = min(2, most) if settings.dim is None else whole(settings.dim, "dim", 1, most)
     count = min(tsne.NEIGHBOURS, max(rows // 3, 2))
@@ -118,10 +123,8 @@ def _picture(sites: Sample, settings: Settings) -> Charted:
     work = f"t-SNE of {rows:,} rows with {count:,} neighbours each"
     require_memory(backend, rows * (160 * count + 8 * n), work, _REMEDY)
 
-    points = principal.shortened(backend, sites.rows, random)
-    short = sites if points is sites.rows else Sample(backend, points, sites.places, sites.sources)
     neighbours = survey(short, count + 1, settings.progress)[:, 1:]
-    Z, distortion = tsne.embed(backend, points, neighbours, dim, random, settings.progress)
+    Z, distortion = tsne.embed(backend, short.rows, neighbours, dim, random, settings.progress)
     parts = backend.asarray(connected(backend, neighbours))
     chart = TornChart(
         backend,

@@ -133,11 +133,15 @@ class _Table:
     settings: Settings
 
     def sites(self, divisors: HostArray) -> Sample:
-        """In these units, with repeated readings merged. Its `sources` are distinct rows."""
+        """In these units, with repeated readings merged. Its `sources` are distinct rows.
+
+        t-SNE merges them itself, in fewer columns.
+        """
         backend, rows = self.distinct.backend, self.distinct.rows
         own = backend.xp.arange(self.distinct.size, device=backend.device)
         scaled = rows / backend.asarray(divisors) if np.any(divisors != 1) else rows
-        return Sample(backend, scaled, own, own).merged()
+        sites = Sample(backend, scaled, own, own)
+        return sites if self.settings.method == "tsne" else sites.merged()
 
     def dimension(self, sites: Sample) -> int:
         """The one that the sites seem to have."""
@@ -166,7 +170,8 @@ class _Table:
         if not choices.small.any():
             return choices.given, self.charted(sites), None
         if self.settings.method == "tsne":  # a picture has no units to keep, and so no doubt
-            if len(choices.overlooked(sites, sites.rows)):
+            merged = sites.merged()
+            if len(choices.overlooked(merged, merged.rows)):
                 return choices.rescaled, self.charted(self.sites(choices.rescaled)), None
             return choices.given, self.charted(sites), None
 

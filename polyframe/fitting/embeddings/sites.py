@@ -9,8 +9,8 @@ from polyframe.fitting.domains.sample import Sample
 from polyframe.fitting.embeddings.graph import median
 from polyframe.progress import counting
 
-_STRAY = 2.5
-"""A row whose neighbourhood is so many times wider than most of its neighbours' is an outlier."""
+_ALONE, _APART = 1.7, 10.0
+"""An outlier's nearest row, or its last, is so many of most of its neighbours' radii away."""
 _PROBES, _NEAREST = 500, 16
 
 
@@ -25,10 +25,9 @@ def survey(sites: Sample, count: int, progress: bool) -> Array:
     )
 
 
-def kept(sites: Sample, marks: Array) -> Sample:
-    """The marked sites, which keep their `sources`."""
-    (numbers,) = sites.backend.xp.nonzero(marks)
-    return replace(sites.subset(numbers), sources=sites.sources[marks])
+def kept(sites: Sample, numbers: Array) -> Sample:
+    """These sites, which keep their `sources`."""
+    return replace(sites.subset(numbers), sources=sites.backend.xp.take(sites.sources, numbers))
 
 
 def strays(sites: Sample, around: Array, joined: int) -> Array:
@@ -38,8 +37,9 @@ def strays(sites: Sample, around: Array, joined: int) -> Array:
     """
     xp = sites.backend.xp
     own = xp.arange(sites.size, device=sites.backend.device)
-    radii = sites.distances(own, around[:, joined - 1 : joined])
-    dwarfed = _STRAY * gather(xp, radii[:, 0], around) < radii
+    ends = sites.distances(own, xp.stack([around[:, 0], around[:, joined - 1]], axis=1))
+    limits = xp.maximum(ends[:, :1] / _ALONE, ends[:, 1:] / _APART)
+    dwarfed = gather(xp, ends[:, 1], around) < limits
     return 2 * xp.count_nonzero(dwarfed, axis=1) > around.shape[1]
 
 
@@ -61,7 +61,7 @@ def thinned(sites: Sample, groups: Array) -> Sample:
         beaten = xp.any(rivals & (gather(xp, ranks, near) > ranks[:, None]), axis=1)
         if not xp.any(beaten):
             return sites
-        sites = kept(sites, ~beaten)
+        sites = kept(sites, own[~beaten])
 
 
 def _spacing(sites: Sample, groups: Array) -> float:

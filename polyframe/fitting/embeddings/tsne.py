@@ -20,7 +20,8 @@ MOST_DIMENSIONS = 3
 
 _PERPLEXITY = 25 / NEIGHBOURS
 """The effective number of neighbours, as a share of all."""
-_STEPS, _USUAL_ROWS = 300, 20_000
+_STEPS, _FEW_ROWS = 200, 4000
+"""With more rows, the steps grow as their fourth root."""
 _EXAGGERATION = 12.0
 _MOMENTUM = 0.9
 _LONGEST_STEP = 5.0
@@ -47,7 +48,9 @@ def embed(
     xp = backend.xp
     squares = _squares(backend, points, neighbours)
     attraction = _attraction(backend, neighbours, _affinities(backend, squares))
-    Z = _descend(backend, _start(backend, points, dim, random), attraction, progress)
+    start = _start(backend, points, dim, random)
+    with backend.serial():
+        Z = _descend(backend, start, attraction, progress)
     Z = xp.astype(Z, xp.float64)
     Z = Z - xp.mean(Z, axis=0)
     # The picture has no unit, so it is compared with the data at the scale that suits it best.
@@ -123,7 +126,7 @@ def _descend(
     half the steps. The learning rate is N over the exaggeration.
     """
     xp, repulsion = backend.xp, _Repulsion(backend)
-    steps = round(_STEPS * max(Z.shape[0] / _USUAL_ROWS, 1) ** 0.25)
+    steps = round(_STEPS * max(Z.shape[0] / _FEW_ROWS, 1) ** 0.25)
     velocity, gains = xp.zeros_like(Z), xp.ones_like(Z)
     for step in counting(steps, "embedding", progress):
         exaggeration = _EXAGGERATION ** max(1 - 2 * step / steps, 0)
