@@ -1,7 +1,8 @@
 """A generalised additive model: a penalised spline of each feature, summed.
 
 Each feature has a smooth and a rough part, whose variances maximise the marginal likelihood by
-MacKay's update (automatic relevance determination). So an irrelevant feature drops out.
+MacKay's update (automatic relevance determination). So an irrelevant feature drops out. The rough
+part's rises have heavy tails, so a step in one place does not make it rough in others.
 """
 
 from collections.abc import Sequence
@@ -14,12 +15,12 @@ from polyframe.backend.base import Backend
 from polyframe.fitting.cascades.encoding import Seen
 from polyframe.fitting.cascades.layout import Layout, Profile
 from polyframe.fitting.cascades.losses import Loss
-from polyframe.storage import Floats, Maybe, stored
+from polyframe.storage import Floats, Maybe, carried, stored
 
 _STEPS, _LONGEST_STEP = 7, 4.0
 _POOLING = 0.3
 """Degrees of freedom with which each variance is drawn to the geometric mean of them all."""
-_SMOOTH_WAVES = 9
+_WAVES = 8
 _WORK, _MOST_ROWS, _FEWEST_ROWS = 5e9, 20_000, 2000
 """The multiplications of one Gram matrix, which limit the rows that are used."""
 
@@ -72,18 +73,22 @@ class Basis:
         How many rows it can afford to be fitted on.
     """
 
-    def __init__(self, layout: Layout, scores: int, waves: int) -> None:
+    def __init__(self, layout: Layout, scores: int, pieces: int) -> None:
         self._layout = layout
         tabled = layout.blocks[[j for j, own in layout.profiles.items() if own.ranks is None]]
         self._lines = layout.direct[~np.isin(layout.blocks[layout.direct], tabled)]
         groups = [np.unique(layout.blocks[self._lines], return_inverse=True)[1]]
         self._curves = []
+        ramps = [np.zeros(len(self._lines), bool)]
         for profile in layout.profiles.values():
-            parts = [profile.centred(part) for part in _curves(profile, waves) if len(part)]
+            kinds = _curves(profile, pieces)
+            ramps.append(np.repeat([False, False, True], [len(part) for part in kinds]))
+            parts = [profile.centred(part) for part in kinds if len(part)]
             first = max(group.max(initial=-1) for group in groups) + 1
             groups.append(first + np.repeat(np.arange(len(parts)), [len(part) for part in parts]))
             self._curves.append(np.concatenate(parts))
         self._groups = np.concatenate(groups)
+        self._ramps = np.concatenate(ramps)
         size = len(self._groups) + 1
         affordable = min(int(_WORK / (scores * size**2)), _MOST_ROWS)
         self.most_rows = affordable if affordable >= size else 0
@@ -119,6 +124,8 @@ class Basis:
         coefficients = np.c_[np.zeros((k, len(groups))), start.T]
         variances = np.full((k, count), (1.0 if loss.dispersed else 3.0) / count)
         freedom = np.zeros((k, 1))
+        stretches = np.ones((k, len(groups)))  # of each variance, over its group's
+        grams = last = None
         for _ in range(_STEPS):
             scores = _scores(backend, F, coefficients)
             losses, slopes = loss.errors(xp, scores, Y)
@@ -127,21 +134,45 @@ class Basis:
             if loss.dispersed:  # Pearson's estimate
                 total = backend.to_numpy(xp.sum(weights * slopes**2 / curvature, axis=0))
                 dispersion = total[:, None] / np.maximum(rows - freedom, 1) + 1e-7
-            penalty = dispersion * np.c_[1 / variances[:, groups], np.full(k, 1e-3)]
+            penalty = dispersion * np.c_[1 / (variances[:, groups] * stretches), np.full(k, 1e-3)]
             gradient = backend.to_numpy(backend.matmul((slopes * weights).mT, F))
             gradient = gradient + penalty * coefficients
-            step, spreads = _newton(backend, F, curvature * weights, penalty, gradient)
+            if last is None or xp.any(curvature != last):
+                grams, last = _grams(backend, F, curvature * weights), curvature
+            step, spreads = _newton(backend, grams, penalty, gradient)
             moves = backend.largest(xp.abs(_scores(backend, F, step)))
             coefficients = coefficients - step * min(1, _LONGEST_STEP / max(moves, 1e-30))
 
-            determined = np.maximum(1 - penalty * spreads, 0)[:, :-1] @ members
-            squares = coefficients[:, :-1] ** 2 @ members
+            determined = np.maximum(1 - penalty * spreads, 0)[:, :-1]
+            squares = coefficients[:, :-1] ** 2
             freedom = determined.sum(axis=1, keepdims=True)
             if losses.shape[-1] < k:  # classes share their variances
                 determined, squares = determined.sum(axis=0), squares.sum(axis=0)
+            stretches = np.where(
+                self._ramps, (squares / variances[:, groups] + 1) / (determined + 1), 1
+            )
             usual = np.exp(np.log(variances).mean(axis=1, keepdims=True))
-            variances = (squares + _POOLING * usual) / (determined + _POOLING) + 1e-12
+            totals = (squares / stretches) @ members + _POOLING * usual
+            variances = totals / (determined @ members + _POOLING) + 1e-12
         return self._model(coefficients)
+
+    def fitted(
+        self,
+        backend: Backend,
+        loss: Loss,
+        Z: HostArray,
+        Y: HostArray,
+        weights: HostArray,
+        start: HostArray,
+    ) -> Additive:
+        """Like `fit`, on as many host rows as it can afford. If too few, the model is constant."""
+        if not self.suffices(len(Z)):
+            return self._model(np.c_[np.zeros((start.shape[1], len(self._groups))), start.T])
+        every = slice(None, None, -(-len(Z) // self.most_rows))
+        Z, Y, weights = (backend.asarray(array[every]) for array in (Z, Y, weights))
+        knots = self._layout.knots and carried(self._layout.knots, backend.asarray)
+        F = self.design(backend, Seen.of(backend.xp, Z[None, ...], knots))
+        return self.fit(backend, loss, F, Y, weights, start)
 
     def _model(self, coefficients: HostArray) -> Additive:
         sizes = [len(self._lines), *map(len, self._curves)]
@@ -152,36 +183,47 @@ class Basis:
         return Additive(constant.T, linear, self._layout.table(heights)[None] if heights else None)
 
 
-def _curves(profile: Profile, waves: int) -> list[HostArray]:
-    """A profile's functions, in groups that share a variance: cosines of the rank, or levels.
+def _curves(profile: Profile, pieces: int) -> tuple[HostArray, HostArray, HostArray]:
+    """A profile's functions, in groups that share a variance: a line, waves and ramps.
 
-    Amplitudes that fall as 1 / j^2 make a cubic spline, and as 1 / j a Brownian path.
+    Cosines of the rank whose amplitudes fall as 1 / j^2 make a cubic spline. Ramps between
+    quantiles make a random walk. A category has only a flag for each level.
     """
+    places = profile.places
     if profile.ranks is None:
-        return [np.eye(len(profile.places))[profile.mass > 0]]
-    j = np.arange(1, min(waves, len(profile.places) - 3) + 1)[:, None]
-    cosines = 2**0.5 * np.cos(np.pi * j * profile.ranks)
-    smooth = np.r_[[12**0.5 * profile.ranks], (2 * cosines / j**2)[1:_SMOOTH_WAVES]]
-    if len(profile.places) > 2 * _SMOOTH_WAVES:  # the ranks themselves are not quite smooth
-        smooth = profile.smoothed(smooth, len(smooth) - 2)
-    return [profile.places[None], smooth, (cosines / j)[: len(j) * (len(j) > 2)]]
+        nothing = np.empty((0, len(places)))
+        return np.eye(len(places))[profile.mass > 0], nothing, nothing
+    j = np.arange(2, min(_WAVES, pieces, len(places) - 3) + 1)[:, None]
+    waves = np.r_[[12**0.5 * profile.ranks], 8**0.5 * np.cos(np.pi * j * profile.ranks) / j**2]
+    if len(places) > 2 * _WAVES:  # the ranks themselves are not quite smooth
+        waves = profile.smoothed(waves, len(waves) - 2)
+    # A common value, such as zero or a code, may stand apart from its neighbours.
+    common = np.flatnonzero(profile.mass > 2 / pieces)
+    ends = np.r_[np.linspace(1, len(places) - 2, pieces + 1), common - 1, common, common + 1]
+    ends = places[np.unique(np.clip(np.rint(ends).astype(int), 1, len(places) - 2))][:, None]
+    ramps = np.clip((places - ends[:-1]) / np.diff(ends, axis=0), 0, 1)
+    return places[None], waves, ramps * 2 / len(ramps) ** 0.5
 
 
 def _scores(backend: Backend, F: Array, coefficients: HostArray) -> Array:
     return backend.matmul(F, backend.asarray(coefficients.T.astype(np.float32, order="C")))
 
 
-def _newton(
-    backend: Backend, F: Array, weights: Array, penalty: HostArray, gradient: HostArray
-) -> tuple[HostArray, HostArray]:
-    """For each score, the inverse Hessian times the gradient, and its diagonal."""
-    xp = backend.xp
-    eye = xp.eye(F.shape[1], dtype=xp.float64, device=backend.device)
-    grams = []
+def _grams(backend: Backend, F: Array, weights: Array) -> Array:
+    """``(k, q, q)``, the float64 ``F' diag(weights) F`` for each column of weights."""
+    xp, grams = backend.xp, []
     for root in xp.unstack(xp.sqrt(weights), axis=1):
         weighted = F * root[:, None]
         grams.append(xp.astype(backend.matmul(weighted.mT, weighted), xp.float64))
-    gram = xp.stack(grams)
+    return xp.stack(grams)
+
+
+def _newton(
+    backend: Backend, gram: Array, penalty: HostArray, gradient: HostArray
+) -> tuple[HostArray, HostArray]:
+    """For each score, the inverse Hessian times the gradient, and its diagonal."""
+    xp = backend.xp
+    eye = xp.eye(gram.shape[-1], dtype=xp.float64, device=backend.device)
     rounding = 2e-5 * xp.linalg.diagonal(gram)  # of a product in float32
     factor = backend.cholesky(gram + eye * (backend.asarray(penalty) + rounding)[:, None, :])
     step = factor(backend.asarray(gradient)[..., None])[..., 0]

@@ -9,6 +9,7 @@ import numpy as np
 from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.choice import host
 from polyframe.data import is_constant
+from polyframe.fitting.cascades.additive import Basis
 from polyframe.fitting.cascades.encoding import Seen, Squashing
 from polyframe.fitting.cascades.features import Features
 from polyframe.fitting.cascades.folds import Fold, split
@@ -23,6 +24,7 @@ _BUFFER, _SAMPLE = 2**26, 2**22
 _RUN = 64
 """Consecutive rows that are read together from a larger table."""
 _MOST_PIECES = 512
+_ADJUSTING_ROWS, _ADJUSTING_PIECES, _ADJUSTING_RAMPS = 5000, 64, 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,13 +80,16 @@ class Batches:
         seed: int,
     ) -> None:
         self.backend, self.table, self.loss = table.data.backend, table, loss
-        self.dtype, self.seed = dtype, seed
+        self.units, self.dtype, self.seed = units, dtype, seed
         random = np.random.default_rng(seed)
         share = 0.0 if isinstance(validation, Table) else validation
         self.folds: list[Fold] = split(table, units, share, plan.folds, random)
         validated = isinstance(validation, Table) or len(self.folds[0].held) > 0
         self._learn_targets(random)
-        self._learn_features(units, _MOST_PIECES if profiles else 0, random)
+        pieces = _MOST_PIECES if profiles else 0
+        self._learn_features(pieces, None)
+        if self._features.with_statistics.any():
+            self._learn_features(pieces, self._unexplained())
         self.held = self._held(validation) if validated else None
 
         cells = table.rows * self.encode(table, np.arange(1)).size
@@ -160,13 +165,11 @@ class Batches:
         losses, _ = self.loss.errors(np, scores, (Y - scaling.centre) / scaling.spread)
         self.constant_loss = max(float(np.mean(losses * weights)), 1.0)
 
-    def _learn_features(
-        self, units: HostArray | None, pieces: int, random: np.random.Generator
-    ) -> None:
-        table = self.table
+    def _learn_features(self, pieces: int, signals: HostArray | None) -> None:
+        table, random = self.table, np.random.default_rng(self.seed)
         rows = table.some(min(max(_SAMPLE // table.data.X.shape[1], 1000), 100_000), random)
         X = table.take(rows).X
-        self._features = Features(table, X, units)
+        self._features = Features(table, X, self.units, signals)
         self.encoder = self._features.encoder
         self.roles = self._features.roles()
         sample = self._features.of_training(X, rows)
@@ -177,6 +180,25 @@ class Batches:
         self.squashing = Squashing.fitted(sample, span, self.roles.steps)
         Z = self.squashing(np, sample)
         self.layout = Layout.fitted(Z, self.squashing.gain > 0, self.roles, pieces)
+
+    def _unexplained(self) -> HostArray:
+        """``(rows, k)``, what an additive model leaves for the categories of many levels.
+
+        Their target statistics are then free of the other columns' effects.
+        """
+        backend, table, start = self.backend, self.table, self.scaling.start
+        random = np.random.default_rng(self.seed)
+        Z, Y, weights = self.squashed(table, table.some(_ADJUSTING_ROWS, random))
+        others = (self.squashing.gain > 0) & ~self._features.with_statistics
+        layout = Layout.fitted(Z, others, self.roles, _ADJUSTING_PIECES)
+        basis = Basis(layout, start.shape[1], _ADJUSTING_RAMPS)
+        additive = basis.fitted(backend, self.loss, Z, Y, weights, start)
+        residuals = []
+        for rows in table.in_order():
+            Z, Y, _ = self.squashed(table, rows)
+            scores = additive(np, Seen.of(np, Z[None], layout.knots))[0]
+            residuals.append(-self.loss.errors(np, scores, Y)[1])
+        return np.concatenate(residuals)
 
     def _held(self, validation: float | Table) -> Held:
         shared = isinstance(validation, Table)

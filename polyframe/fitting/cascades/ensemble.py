@@ -47,8 +47,8 @@ class Blend(NamedTuple):
 def additive_models(batches: Batches) -> Sequence[Additive | None]:
     """One for each fold, on the host; or None for each, if the table is too wide."""
     backend, table, start = batches.backend, batches.table, batches.scaling.start
-    waves = 32 if table.rows >= 2000 and len(batches.layout.profiles) <= 30 else 14
-    basis = Basis(batches.layout, start.shape[1], waves)
+    pieces = 24 if len(batches.layout.profiles) <= 20 else 8
+    basis = Basis(batches.layout, start.shape[1], pieces)
     if not basis.suffices(table.rows):
         return [None] * len(batches.folds)
     rows = table.some(basis.most_rows, np.random.default_rng(batches.seed))
@@ -209,4 +209,5 @@ def _errors(
         )
     Z = batches.squashed(held.table, rows)[0]
     signal = predictions(scores).var(axis=0, keepdims=True)
-    return Errors(Z, scores, left_out, fitted, spread, weights), signal
+    units = rows if held.shared or batches.units is None else batches.units[rows]
+    return Errors(Z, scores, left_out, fitted, spread, weights, units), signal

@@ -123,12 +123,14 @@ class Roles(NamedTuple):
 class Features:
     """Fits a `TableEncoder`, and encodes the training rows without giving their targets away.
 
-    A training row's target statistics come from other rows (cross-fitting).
+    The target statistics are each level's means of the ``(rows, k)`` `signals`, or zero without
+    those. A training row's come from other rows (cross-fitting).
     """
 
-    def __init__(self, table: Table, sample: HostArray, units: HostArray | None) -> None:
+    def __init__(
+        self, table: Table, sample: HostArray, units: HostArray | None, signals: HostArray | None
+    ) -> None:
         schema = table.data.schema
-        self._table = table
         self._crossed: dict[int, HostArray] = {}
         plain = PlainEncoder.fitted(schema, sample)
         cycles = tuple(_cycles(schema, sample))
@@ -136,7 +138,7 @@ class Features:
         for j in schema.categories:
             levels = len(schema.columns[j].levels)
             if levels > _FEW_LEVELS:
-                for whole, crossed in _statistics(table, j, units):
+                for whole, crossed in _statistics(table, j, units, signals):
                     self._crossed[plain.features + 2 * len(cycles) + len(entries)] = crossed
                     entries.append(whole)
             elif levels > 2:
@@ -150,6 +152,12 @@ class Features:
         for place, crossed in self._crossed.items():
             features[:, place] = crossed[rows]
         return features
+
+    @property
+    def with_statistics(self) -> HostArray:
+        """``(e,)``, whether each feature is of a category that has target statistics."""
+        sources = self.encoder.sources
+        return np.isin(sources, sources[list(self._crossed)])
 
     def roles(self) -> Roles:
         """Describe the features."""
@@ -183,17 +191,17 @@ def _cycles(schema: Schema, sample: HostArray) -> list[tuple[int, float]]:
     return found
 
 
-def _statistics(table: Table, j: int, units: HostArray | None) -> list[tuple[HostArray, HostArray]]:
+def _statistics(
+    table: Table, j: int, units: HostArray | None, signals: HostArray | None
+) -> list[tuple[HostArray, HostArray]]:
     """Features of a category, each as its entries, and as cross-fitted for each training row."""
     levels = len(table.data.schema.columns[j].levels)
     cells = np.concatenate([table.take(rows).X[:, j] for rows in table.in_order()])
     codes = np.nan_to_num(cells, nan=levels + 1).astype(np.int64)
-    Y, weights = table.targets(np.arange(table.rows))
-    if table.data.classes is None:
-        signals = np.clip(Y, *np.quantile(Y, [0.005, 0.995], axis=0))[:, :_STATISTICS]
-    else:
-        commonest = np.argsort(-np.bincount(Y[:, 0].astype(int)), kind="stable")
-        signals = (commonest[:-1][:_STATISTICS] == Y).astype(float)
+    _, weights = table.targets(np.arange(table.rows))
+    signals = np.zeros_like(weights) if signals is None else signals
+    signals = signals[:, np.argsort(-signals.var(axis=0), kind="stable")[:_STATISTICS]]
+    signals = np.clip(signals, *np.quantile(signals, [0.002, 0.998], axis=0))
     signals = signals - np.average(signals, axis=0, weights=weights[:, 0])
     draws = np.random.default_rng(0).permutation(table.rows) % _CROSS_FOLDS
     fold = draws if units is None else np.where(units < 0, draws, draws[units])

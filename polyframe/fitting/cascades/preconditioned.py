@@ -10,8 +10,8 @@ LONGEST = 300
 """A longer side of a matrix is not worth a basis of its own."""
 
 _MOMENTUM, _MEMORY = 0.95, 0.98
-_OBSERVE, _REFRESH = 2, 10
-"""Steps between updates of the Gram matrices, and of the bases."""
+_OBSERVE, _REFRESH, _SETTLED = 2, 10, 100
+"""Steps between updates of the Gram matrices, and of the bases. Both double once settled."""
 
 
 class Moments(NamedTuple):
@@ -58,14 +58,17 @@ def direction(backend: Backend, moments: Moments, gradient: Array) -> tuple[Arra
 def maintain(backend: Backend, moments: Moments, step: int) -> Moments:
     """Keep the Gram matrices and their bases up to date, after each of steps 1, 2, ..."""
     no_bases = moments.left.shape[-1] == moments.right.shape[-1] == 1
-    if no_bases or (step > _REFRESH and step % _OBSERVE):
+    pace = 1 if step <= _SETTLED else 2
+    if no_bases or (step > _REFRESH and step % (pace * _OBSERVE)):
         return moments
     gradient, momentum, variance, left_gram, right_gram, left, right = moments
     left_gram, right_gram = (
-        _MEMORY**_OBSERVE * gram + backend.matmul(g, g.mT + 0) if gram.shape[-1] > 1 else gram
+        _MEMORY ** (pace * _OBSERVE) * gram + backend.matmul(g, g.mT + 0)
+        if gram.shape[-1] > 1
+        else gram
         for gram, g in ((left_gram, gradient), (right_gram, gradient.mT))
     )
-    if step % _REFRESH == 0 or step in (1, 2, 3, 5):
+    if step % (pace * _REFRESH) == 0 or step in (1, 2, 3, 5):
         momentum = _between(backend, left, momentum, right.mT)
         left, right = _follow(backend, left_gram, left), _follow(backend, right_gram, right)
         momentum = _between(backend, left.mT, momentum, right)

@@ -89,7 +89,7 @@ def recipe(rows: int, inputs: int) -> Recipe:
     """Few rows call for more folds; very many, for fewer and longer steps."""
     widths = (16,) * 3 if rows < 250 else (32,) * 4 if rows < 2500 else (48,) * 5
     styles = (SMOOTH, SHARP, ROBUST)
-    folds = 8 if rows < 6000 else 5 if rows < 15_000 else 3
+    folds = 8 if rows < 3000 else 6 if rows < 6000 else 4 if rows < 20_000 else 3
     batch = 256 if rows < 25_000 else 512 if rows < 250_000 else 1024
     epochs = min(max(rows / 4, 16), 100) if rows < 2500 else 60 * min(math.sqrt(50_000 / rows), 1)
     group_lasso = min(2000 * inputs / rows * min(2500 / rows, 1), 60)

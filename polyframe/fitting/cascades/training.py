@@ -27,7 +27,8 @@ _TRIAL, _MARGIN = 0.3, 1.5
 
 The first style is spared, for it starts slowly.
 """
-_PATIENCE = 0.2
+_PATIENCE = 0.12, 0.25
+"""A run waits as long again as it took to reach its best, within these shares of the epochs."""
 _AVERAGE_EVERY, _RECENCY = 4, 20.0
 _SPAN = 64
 """Steps between looks at the clock."""
@@ -109,9 +110,9 @@ class Training:
     def unfinished(self, progress: Progress) -> list[int]:
         """The runs that have epochs left, and whose validation loss has lately fallen."""
         done, epochs = len(progress.losses), self.plan.epochs
-        patience = max(_PATIENCE * epochs, 4)
+        least, most = (max(share * epochs, 4) for share in _PATIENCE)
         runs = enumerate(progress.runs if done < epochs else ())
-        return [i for i, run in runs if done - run.epoch <= patience]
+        return [i for i, run in runs if done - run.epoch <= min(max(run.epoch, least), most)]
 
     def epoch(self, before: Progress, deadline: float) -> tuple[Progress, bool]:
         """Train for an epoch, and say whether it was whole. One that diverges is taken again."""

@@ -4,26 +4,26 @@ The size of the held-out errors is an additive model of the features and of the 
 errors over that size give the intervals' quantiles. Away from the data, both grow.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from polyframe.backend.arrays import Array, HostArray, Namespace, squared_norms
-from polyframe.backend.base import Backend
 from polyframe.fitting.cascades.additive import Additive, Basis
 from polyframe.fitting.cascades.batches import Batches
 from polyframe.fitting.cascades.encoding import Knots, Seen
 from polyframe.fitting.cascades.features import Roles
 from polyframe.fitting.cascades.layout import Layout
 from polyframe.fitting.cascades.losses import Spread
-from polyframe.storage import Floats, Maybe, Nested, Number, carried, require, stored
+from polyframe.storage import Floats, Maybe, Nested, Number, require, stored
 
-_PIECES, _WAVES = 32, 6
+_PIECES, _RAMPS = 32, 5
 _LANDMARKS, _LEVELS = 256, 400
 _WILD = 10.0
 """An error of more than so many times the usual size counts as that, except for the quantiles."""
 _LEAST_SHARE = 0.01
+_CROSS_FOLDS, _SHRINKAGES = 4, np.linspace(0, 1, 5)
 
 
 @stored(
@@ -113,6 +113,8 @@ class Errors(NamedTuple):
         Their targets less that prediction, and less the final model's.
     spread
         The variance of the final members' predictions.
+    units
+        Equal for rows that must be left out together.
     """
 
     Z: HostArray
@@ -121,6 +123,7 @@ class Errors(NamedTuple):
     fitted: HostArray
     spread: HostArray
     weights: HostArray
+    units: HostArray
 
 
 def calibrated(
@@ -132,8 +135,8 @@ def calibrated(
     unit = np.where(unit > 0, unit, sizes.max(axis=0))
     divisor = np.where(unit > 0, unit, 1.0)
     W = _covariates(np, errors.Z, errors.scores)
-    knots, size = _size_model(batches, W, np.minimum(sizes / divisor, 3 * _WILD) + 1e-3)
-    exponents = size(np, Seen.of(np, W[None], knots))[0]
+    sizes = np.minimum(sizes / divisor, 3 * _WILD) + 1e-3
+    knots, size, exponents = _size_model(batches, W, sizes, errors.units)
     limits = np.array([exponents.min(axis=0), exponents.max(axis=0) + 1])
     usual = divisor * np.exp(exponents)
 
@@ -175,9 +178,13 @@ def _covariates(xp: Namespace, Z: Array, scores: Array) -> Array:
     return xp.concat([Z, xp.asinh(scores)], axis=-1)
 
 
-def _size_model(batches: Batches, W: HostArray, sizes: HostArray) -> tuple[Knots | None, Additive]:
-    """The additive model of the logarithm of the errors' mean size; a constant if too costly."""
-    backend: Backend = batches.backend
+def _size_model(
+    batches: Batches, W: HostArray, sizes: HostArray, units: HostArray
+) -> tuple[Knots | None, Additive, HostArray]:
+    """An additive model of the logarithm of the errors' mean size, and its cross-validated values.
+
+    It is shrunk to a constant as far as those values say, for dependent rows fool the likelihood.
+    """
     (blocks, steps, levels), m = batches.roles, sizes.shape[1]
     roles = Roles(
         np.r_[blocks, blocks.max() + 1 + np.arange(m)],
@@ -185,15 +192,22 @@ def _size_model(batches: Batches, W: HostArray, sizes: HostArray) -> tuple[Knots
         np.r_[levels, np.zeros(m, bool)],
     )
     layout = Layout.fitted(W, np.ptp(W, axis=0) > 1e-6, roles, _PIECES)
-    basis = Basis(layout, m, _WAVES)
+    basis = Basis(layout, m, _RAMPS)
     start = np.log(sizes.mean(axis=0, keepdims=True))
-    if not basis.suffices(len(W)):
-        return None, Additive(start, np.zeros((W.shape[1], m)), None)
-    W, sizes = (backend.asarray(array[:: -(-len(W) // basis.most_rows)]) for array in (W, sizes))
-    knots = layout.knots and carried(layout.knots, backend.asarray)
-    F = basis.design(backend, Seen.of(backend.xp, W[None, ...], knots))
-    weights = backend.xp.ones_like(sizes[:, :1])
-    return layout.knots, basis.fit(backend, Spread(), F, sizes, weights, start)
+    seen = Seen.of(np, W[None], layout.knots)
+    folds = np.unique(units, return_inverse=True)[1] % _CROSS_FOLDS
+    models, departures = [], np.zeros_like(sizes)
+    for fold in range(folds.max() + 1):
+        used = (folds != fold) | (folds.max() == 0)
+        data = W[used], sizes[used], np.ones((used.sum(), 1))
+        models.append(basis.fitted(batches.backend, Spread(), *data, start))
+        departures[folds == fold] = (models[-1](np, seen)[0] - start)[folds == fold]
+    trials = _SHRINKAGES[:, None, None] * departures
+    losses = np.log(np.mean(sizes * np.exp(-trials), axis=1)) + trials.mean(axis=1)
+    factor = _SHRINKAGES[losses.argmin(axis=0)][None]
+    model = Additive.mean(models, factor)
+    model = replace(model, constant=model.constant + (1 - factor) * start)
+    return layout.knots, model, start + factor * departures
 
 
 def _landmarks(batches: Batches, relevance: HostArray) -> tuple[HostArray, HostArray, float]:
