@@ -9,6 +9,7 @@ SUITES = (
     "splines",
     "jobs",
     "cascades",
+    "tabarena",
     "manifolds",
     "embeddings",
     "host",

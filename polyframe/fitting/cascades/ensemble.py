@@ -118,9 +118,9 @@ def _blended(
     seen_by_fold = cache(lambda i: batches.seen(held.table, held.numbers[i])[0])
     if fitted:
         found = []
-        for i, additive in enumerate(fitted):
+        for i, own in enumerate(fitted):
             found.append(
-                backend.to_numpy(carried(additive, backend.asarray)(backend.xp, seen_by_fold(i)))[0]
+                backend.to_numpy(carried(own, backend.asarray)(backend.xp, seen_by_fold(i)))[0]
             )
         names, scores = [*names, "additive"], [*scores, held.pooled(found)]
 

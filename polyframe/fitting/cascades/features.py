@@ -134,7 +134,8 @@ class Features:
         self._crossed: dict[int, HostArray] = {}
         plain = PlainEncoder.fitted(schema, sample)
         cycles = tuple(_cycles(schema, sample))
-        looked_up, entries = [], []
+        looked_up: list[int] = []
+        entries: list[HostArray] = []
         for j in schema.categories:
             levels = len(schema.columns[j].levels)
             if levels > _FEW_LEVELS:

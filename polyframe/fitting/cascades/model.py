@@ -94,7 +94,7 @@ class CascadeModel(Model):
 
     @cached_property
     def block_width(self) -> int:
-        return self._members * (self._operator.inputs + 128) + self._squashing.gain.shape[0]
+        return self._members * (self._operator.inputs + 128) + len(self._encoder.sources)
 
     def block_values(self, X: Array) -> Array:
         seen = self._seen(X)

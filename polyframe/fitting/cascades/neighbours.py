@@ -33,7 +33,7 @@ _DIAGONAL, _POWER, _TERMS = 0.7, 0.7, 0.5
 _MANY, _FEW_AXES = 6000, 24
 """With many centres, the metric has at most so many axes."""
 _HOPELESS = 3.0
-BASE = 1.0
+"""A package whose loss is so many times the best other part's is not worth solving in full."""
 
 
 @stored(
@@ -198,8 +198,7 @@ class Neighbours:
         start = self._backend.asarray(self._batches.scaling.start)
         scores = start + xp.zeros_like(self._weights)
         if additive is not None:
-            found = carried(additive, self._backend.asarray)(xp, self._seen)[0, ...]
-            scores = scores + (found - scores) * (1.0 if loss.dispersed else BASE)
+            scores = carried(additive, self._backend.asarray)(xp, self._seen)[0, ...]
         curvature = xp.max(loss.curvature(xp, scores, self._Y), axis=1, keepdims=True)
         curvature = xp.maximum(curvature, 0.2 * xp.mean(curvature))
         responses = scores - start - loss.errors(xp, scores, self._Y)[1] / curvature
@@ -255,4 +254,5 @@ def _metric(products: HostArray, covariance: HostArray, terms: int, axes: int) -
     sizes, turn = np.linalg.eigh(form)
     root = turn * np.sqrt(np.maximum(sizes, 0))
     sizes, turn = np.linalg.eigh(root.T @ covariance @ root)
-    return np.asarray(root @ turn[:, -min(max(np.sum(sizes > 1e-7), 1), axes) :]) * varied.any()
+    kept = min(max(int(np.sum(sizes > 1e-7)), 1), axes)
+    return np.asarray(root @ turn[:, -kept:] * varied.any())

@@ -139,7 +139,7 @@ class GaussNewton:
         return State(_no_loss(self._backend, parameters), parameters, [], [], None)
 
     def rates(self, steps: HostArray, total: int) -> HostArray:
-        return (total + 1 - steps) / total
+        return np.asarray((total + 1 - steps) / total)
 
     def step(self, state: State, rows: Array, noise: Array, rate: Array, number: int) -> State:
         backend, xp, network, old = self._backend, self._backend.xp, self._network, state.parameters

@@ -87,7 +87,7 @@ class Training:
             TRAINERS[trainer](network, batches.loss, style, plan.group_lasso)
             for style in plan.styles
         ]
-        self.validator = batches.held and Validator(network, batches, batches.held)
+        self.validator = Validator(network, batches, batches.held) if batches.held else None
         shape = (_NOISE_ROWS + batches.size, network.inputs)
         shape = shape if any(style.jitter for style in plan.styles) else (shape[0], 1)
         noise = np.random.default_rng([batches.seed, 0]).standard_normal(shape, np.float32)
@@ -97,7 +97,7 @@ class Training:
         """The progress before the first epoch, given the inputs of each style."""
         runs, seed, scores = [], self.batches.seed, self.batches.scaling.start
         for style, own in enumerate(inputs):
-            members = style * self.plan.folds + 1 + np.arange(self.plan.folds)
+            members = range(style * self.plan.folds + 1, (style + 1) * self.plan.folds + 1)
             drawn = [
                 self.network.initial(np.random.default_rng([seed, 0, i]), scores) for i in members
             ]

@@ -18,8 +18,8 @@ def leaves(tree: Any) -> list[Array]:
 def mapped(function: Callable[..., Array], tree: T, *others: T) -> T:
     """Apply a function to the arrays at each place in some trees of one structure."""
     if not isinstance(tree, list | tuple):
-        return tree if tree is None else function(tree, *others)  # type: ignore[no-any-return]
-    branches = [mapped(function, *own) for own in zip(tree, *others, strict=True)]  # type: ignore[call-overload]
+        return tree if tree is None else function(tree, *others)
+    branches = [mapped(function, *own) for own in zip(tree, *others, strict=True)]
     return branches if isinstance(tree, list) else type(tree)(*branches)  # type: ignore[return-value]
 
 
