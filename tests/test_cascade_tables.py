@@ -64,7 +64,8 @@ def test_a_mixed_model_is_saved_moved_and_differentiated(backend, shops, tmp_pat
 
 
 def test_a_mixed_model_is_explained_by_its_columns(shops):
-    model, frame = shops[0], shops[1][:30]
+    model, frame = shops[0], shops[1][:100]
+    assert np.corrcoef(model.explain(frame)[:, 4], np.sin(frame["hour"] * np.pi / 12))[0, 1] > 0.98
     assert_allclose(model.explain(frame).sum(axis=1) + model.baseline, model(frame), atol=1e-9)
     ranked = np.array(model.feature_names)[model.importances.argsort()]
     assert (ranked[0], ranked[-1]) == ("unused", "shop")

@@ -51,3 +51,13 @@ def test_plots_name_the_columns_as_they_are():
     ax.figure.draw_without_rendering()
     with pytest.raises(pf.InputError, match="row 500"):
         plot.explanation(model, frame, row=500, ax=ax)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_classifiers_contributions_are_to_its_probabilities(backend, classes):
+    labels = np.digitize(X[:, 3], np.linspace(-1, 1, classes + 1)[1:-1])
+    model = pf.fit_cascade(X, labels, loss="cross-entropy", widths=[4], members=6).to(backend)
+    found = model.explain(X[:20])
+    assert_allclose(found.sum(axis=-1) + model.baseline, model(X[:20]), atol=1e-9)
+    sizes = np.abs(found).sum(axis=(0, 1))
+    assert sizes[3] > 0.8 * sizes.sum()

@@ -1,16 +1,20 @@
-"""What each of the caller's columns does to a function, found from the function's values alone.
+"""What each of the caller's columns does to a function, found from the function's values.
 
 So it serves any model, and categories, missing cells and steps need no special care.
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from itertools import permutations
+from typing import TypeAlias
 
 import numpy as np
 
 from polyframe.backend.arrays import Array, HostArray, by_rows, gather
 from polyframe.operators.base import Function
+
+Shortcut: TypeAlias = Callable[[Array, Array], Array]
 
 _SAMPLED = 128
 """Training rows that a model keeps, to stand for its data."""
@@ -31,10 +35,12 @@ class Explainer:
 
     The Shapley values come from walks from a central row to the query, one column at a time. Each
     order of the columns is also walked backwards (antithetic sampling), which is exact unless three
-    or more columns interact.
+    or more columns interact. A function that can estimate them more quickly gives that `shortcut`,
+    which maps ``(r, n)`` rows and the central row to ``(r, m, n)``.
     """
 
-    def __init__(self, function: Function, sample: Array) -> None:
+    def __init__(self, function: Function, sample: Array, shortcut: Shortcut | None) -> None:
+        self._shortcut = shortcut
         self._function = function
         self._backend = backend = function.backend
         self._sample = sample
@@ -82,8 +88,22 @@ class Explainer:
 
     def _shapley(self, X: Array) -> Array:
         """Map ``(r, n)`` to ``(r, m * n)``, which add up to the change from the central row."""
+        if self._shortcut is not None:
+            step = self._block // (4 * self._function.outputs)
+            return by_rows(self._backend.xp, self._completed, [X], step, self._backend)
         orders, n = self._turns.shape
         return by_rows(self._backend.xp, self._walked, [X], self._block // (orders * (n + 1)))
+
+    def _completed(self, X: Array) -> Array:
+        """The shortcut's estimates, with what they miss shared out in proportion to their sizes."""
+        assert self._shortcut is not None
+        xp = self._backend.xp
+        found = self._shortcut(X, self._centre)
+        values = self._function.block_values(xp.concat([self._centre[None, :], X]))
+        missed = values[1:, :] - values[:1, :] - xp.sum(found, axis=-1)
+        sizes = xp.abs(found) + 1e-300
+        found = found + missed[..., None] * (sizes / xp.sum(sizes, axis=-1, keepdims=True))
+        return xp.reshape(found, (X.shape[0], found.shape[1] * found.shape[2]))
 
     def _walked(self, X: Array) -> Array:
         backend, xp = self._backend, self._backend.xp

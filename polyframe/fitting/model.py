@@ -12,7 +12,7 @@ from polyframe.backend.arrays import Array, HostArray
 from polyframe.data import Schema
 from polyframe.data.inputs import on_host
 from polyframe.errors import InputError
-from polyframe.fitting.explanations import Explainer
+from polyframe.fitting.explanations import Explainer, Shortcut
 from polyframe.operators.base import FUNCTION, Function
 from polyframe.operators.edge import Question, answer, detach
 from polyframe.storage import Field, Floats, Maybe
@@ -124,7 +124,7 @@ class Model(Function):
     def explain(self, X: Any) -> Array:
         """Each column's contribution to each prediction, in the shape of the `jacobian`.
 
-        They are Shapley values, and add up to the prediction less the `baseline`.
+        They estimate Shapley values, and add up to the prediction less the `baseline`.
 
         Examples
         --------
@@ -165,11 +165,16 @@ class Model(Function):
         """``(..., r, m * n)``"""
         return self._explainer.contributions(X)
 
+    @property
+    def _shortcut(self) -> Shortcut | None:
+        """A subclass's quicker way to contributions, as `Explainer` describes."""
+        return None
+
     @cached_property
     def _explainer(self) -> Explainer:
         if self._sampled is None:
             raise InputError("this model's file holds no training rows to explain by; fit it again")
-        return Explainer(self, self._sampled)
+        return Explainer(self, self._sampled, self._shortcut)
 
     def __repr__(self) -> str:
         return f"<Model of {self._operator!r}>"

@@ -12,7 +12,7 @@ import numpy as np
 
 from polyframe.backend.arrays import Array, HostArray, Namespace, gather
 from polyframe.backend.base import Backend
-from polyframe.fitting.cascades.encoding import Seen
+from polyframe.fitting.cascades.encoding import Seen, scattered
 from polyframe.fitting.cascades.layout import Layout, Profile
 from polyframe.fitting.cascades.losses import Loss
 from polyframe.storage import Floats, Maybe, carried, stored
@@ -62,6 +62,14 @@ class Additive:
             return result
         _, rise = seen.read(xp, self.heights)
         return result + seen.by_features(xp, xp.sum(G.mT[..., None, :] * rise, axis=-3))
+
+    def terms(self, xp: Namespace, seen: Seen) -> Array:
+        """Map ``(1, r, e)`` features to the ``(r, k, e)`` term of each."""
+        terms = seen.Z[0, :, None, :] * self.linear.mT
+        if self.heights is None or seen.knots is None:
+            return terms
+        profiles = xp.permute_dims(seen.read(xp, self.heights)[0][0, ...], (2, 0, 1))
+        return terms + scattered(xp, profiles, seen.knots.columns, terms.shape[-1])
 
 
 class Basis:

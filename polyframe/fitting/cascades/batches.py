@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,13 @@ _RUN = 64
 """Consecutive rows that are read together from a larger table."""
 _MOST_PIECES = 512
 _ADJUSTING_ROWS, _ADJUSTING_PIECES, _ADJUSTING_RAMPS = 5000, 64, 9
+
+
+class Lot(NamedTuple):
+    """Encoded rows on the backend, and the places of those that each fold may train on."""
+
+    rows: Array
+    free: list[HostArray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,24 +107,20 @@ class Batches:
         self.size = max(min(plan.batch, max(each // self._each, 32), each), 1)
         self.steps = self._each * self._buffers
 
-    def epoch(self, number: int) -> Iterator[tuple[Array, HostArray]]:
-        """Lots of rows on the backend, each with the rows' numbers."""
-        rows = self.table.rows
+    def epoch(self, number: int) -> Iterator[Lot]:
+        """The table, in as many lots as memory demands."""
         if self._buffers == 1:
-            yield self._whole, np.arange(rows)
+            yield self._whole
             return
+        rows = self.table.rows
         runs = np.random.default_rng([self.seed, number]).permutation(-(-rows // _RUN))
         for own in np.array_split(runs, self._buffers):
             numbers = (np.sort(own)[:, None] * _RUN + np.arange(_RUN)).ravel()
-            numbers = numbers[numbers < rows]
-            yield self.backend.asarray(self.encode(self.table, numbers)), numbers
+            yield self._lot(numbers[numbers < rows])
 
-    def order(self, numbers: HostArray, random: np.random.Generator) -> Array:
-        """``(folds, batches, size)`` places in a lot, of the rows that each fold may train on."""
-        orders = []
-        for fold in self.folds:
-            free = np.flatnonzero(~np.isin(numbers, fold.barred, kind="table"))
-            orders.append(np.resize(random.permutation(free), (self._each, self.size)))
+    def order(self, lot: Lot, random: np.random.Generator) -> Array:
+        """``(folds, batches, size)`` places in a lot, shuffled."""
+        orders = [np.resize(random.permutation(free), (self._each, self.size)) for free in lot.free]
         return self.backend.asarray(np.stack(orders))
 
     def encode(self, source: Table, rows: HostArray) -> HostArray:
@@ -126,7 +130,7 @@ class Batches:
             Z, Y, weights = self.squashed(source, part)
             columns = [Z[:, self.layout.direct]]
             if self.layout.knots is not None:
-                columns += self.layout.knots.locate(np, Z)[:2]
+                columns += self.layout.knots.locate(np, Z)
             return np.hstack([*columns, Y, weights], dtype=self.dtype)
 
         encoded = np.empty((len(rows), encode(rows[:1]).size), self.dtype)
@@ -153,8 +157,13 @@ class Batches:
         return Seen.of(self.backend.xp, Z[None, ...], knots), Y, weights
 
     @cached_property
-    def _whole(self) -> Array:
-        return self.backend.asarray(self.encode(self.table, np.arange(self.table.rows)))
+    def _whole(self) -> Lot:
+        return self._lot(np.arange(self.table.rows))
+
+    def _lot(self, numbers: HostArray) -> Lot:
+        barred = (np.isin(numbers, fold.barred, kind="table") for fold in self.folds)
+        rows = self.backend.asarray(self.encode(self.table, numbers))
+        return Lot(rows, [np.flatnonzero(~own) for own in barred])
 
     def _learn_targets(self, random: np.random.Generator) -> None:
         data = self.table.data

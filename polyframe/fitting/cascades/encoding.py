@@ -96,23 +96,30 @@ class Knots:
         marks += _APART * np.arange(len(places))[:, None]
         return cls(np.array(list(places)), low, span, marks)
 
-    def locate(self, xp: Namespace, Z: Array) -> tuple[Array, Array, Array]:
-        """For float64 ``(..., n)``, three ``(..., p)`` arrays.
+    def locate(self, xp: Namespace, Z: Array) -> tuple[Array, Array]:
+        """For float64 ``(..., n)``, the ``(..., p)`` knots below, and shares of the way onwards.
 
-        They are the knot below, the share of the way from there to the
-        next, and that share's derivative. Outside its knots a profile is flat.
+        Outside its knots a profile is flat.
         """
-        marks, unit = xp.reshape(self.marks, (-1,)), xp.take(Z, self.columns, axis=-1)
-        unit = (unit - self.low) / self.span
-        inside, zero = (unit >= 0) & (unit < 1), xp.zeros_like(unit)
-        place = xp.where(inside, unit, xp.astype(unit >= 1, unit.dtype)) + self.marks[:, 0]
-        knot = xp.searchsorted(marks, xp.reshape(place, (-1,)), side="right") - 1
-        knot = xp.reshape(knot, place.shape)
-        below = gather(xp, marks, knot)
-        gap = gather(xp, marks, knot + 1) - below
-        knot = knot % self.marks.shape[1]
-        share = xp.where(xp.isnan(unit), unit, (place - below) / gap)
-        return knot, share, xp.where(inside, 1 / (gap * self.span), zero)
+        unit = self._unit(xp, Z)
+        place = xp.where(unit > 0, xp.where(unit < 1, unit, 1.0), 0.0) + self.marks[:, 0]
+        flat, marks = xp.reshape(place, (-1,)), xp.reshape(self.marks, (-1,))
+        above = xp.searchsorted(marks, flat, side="right")
+        knot = above - 1
+        below = xp.take(marks, knot)
+        share = xp.reshape((flat - below) / (xp.take(marks, above) - below), place.shape)
+        return xp.reshape(knot % self.marks.shape[1], place.shape), share + 0 * unit
+
+    def slope(self, xp: Namespace, Z: Array, knot: Array) -> Array:
+        """The derivative of each share."""
+        (p, size), unit = self.marks.shape, self._unit(xp, Z)
+        marks = xp.reshape(self.marks, (-1,))
+        places = knot + xp.arange(0, p * size, size, device=knot.device)
+        gap = gather(xp, marks, places + 1) - gather(xp, marks, places)
+        return xp.where((unit >= 0) & (unit < 1), 1 / (gap * self.span), 0.0)
+
+    def _unit(self, xp: Namespace, Z: Array) -> Array:
+        return (xp.take(Z, self.columns, axis=-1) - self.low) / self.span
 
 
 class Seen(NamedTuple):
@@ -122,7 +129,6 @@ class Seen(NamedTuple):
     knots: Knots | None = None
     knot: Array = None
     share: Array = None
-    slope: Array = None
 
     @classmethod
     def of(cls, xp: Namespace, Z: Array, knots: Knots | None) -> "Seen":
@@ -139,7 +145,8 @@ class Seen(NamedTuple):
     def by_features(self, xp: Namespace, by_share: Array) -> Array:
         """Turn a ``(..., p, r)`` gradient by the shares into one by Z."""
         assert self.knots is not None
-        return _scattered(xp, (by_share * self.slope).mT, self.knots.columns, self.Z.shape[-1])
+        by_column = by_share.mT * self.knots.slope(xp, self.Z, self.knot.mT)
+        return scattered(xp, by_column, self.knots.columns, self.Z.shape[-1])
 
 
 @stored(
@@ -185,7 +192,7 @@ class Inputs:
         d, result = self.direct.shape[0], 0.0
         if d:
             by_direct = xp.sum(G[..., :d] * self.gains, axis=-3, keepdims=True)
-            result = _scattered(xp, by_direct, self.direct, seen.Z.shape[-1])
+            result = scattered(xp, by_direct, self.direct, seen.Z.shape[-1])
         if self.heights is None:
             return result
         _, rise = seen.read(xp, self.heights)
@@ -193,8 +200,18 @@ class Inputs:
         by_share = xp.sum(by_height * rise, axis=(-4, -3))[..., None, :, :]
         return result + seen.by_features(xp, by_share)
 
+    def by_feature(self, xp: Namespace, seen: Seen, amounts: Array) -> Array:
+        """Add up ``(..., width)`` amounts by the feature that each input comes from."""
+        d, e, result = self.direct.shape[0], seen.Z.shape[-1], 0.0
+        if d:
+            result = scattered(xp, amounts[..., :d], self.direct, e)
+        if self.heights is None or seen.knots is None:
+            return result
+        by_profile = xp.reshape(amounts[..., d:], (*amounts.shape[:-1], *self.heights.shape[1:3]))
+        return result + scattered(xp, xp.sum(by_profile, axis=-2), seen.knots.columns, e)
 
-def _scattered(xp: Namespace, G: Array, columns: Array, count: int) -> Array:
+
+def scattered(xp: Namespace, G: Array, columns: Array, count: int) -> Array:
     """Place G's columns at these sorted positions among `count` columns of zeros."""
     every = xp.arange(count, device=G.device)
     places = xp.clip(xp.searchsorted(columns, every), max=columns.shape[0] - 1)

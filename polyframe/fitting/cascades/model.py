@@ -13,8 +13,10 @@ from polyframe.fitting.cascades.encoding import Inputs, Knots, Seen, Squashing
 from polyframe.fitting.cascades.features import TableEncoder
 from polyframe.fitting.cascades.losses import LINKS, linked, unlinked
 from polyframe.fitting.cascades.neighbours import RowPackage
+from polyframe.fitting.cascades.paths import integrated, through_link
 from polyframe.fitting.cascades.report import CascadeReport
 from polyframe.fitting.cascades.uncertainty import Uncertainty
+from polyframe.fitting.explanations import Shortcut
 from polyframe.fitting.model import MODEL, Model
 from polyframe.operators.cascades.cascade import Cascade
 from polyframe.storage import Floats, Labels, Maybe, Nested, Text, require, stored
@@ -138,6 +140,37 @@ class CascadeModel(Model):
         return seen.Z, self._scores(seen, Y), spread
 
     @property
+    def _shortcut(self) -> Shortcut:
+        return self._integrated_gradients
+
+    def _integrated_gradients(self, X: Array, centre: Array) -> Array:
+        xp, inputs, package = self._backend.xp, self._member_inputs, self._package
+        start, end = self._seen(centre[None, :]), self._seen(X)
+
+        def of_cascades(V: Array) -> Callable[[Array], Array]:
+            return self._operator.block_linearised(V)[1]
+
+        parts = integrated(xp, of_cascades, inputs(xp, start), inputs(xp, end), self._shares)
+        parts = inputs.by_feature(xp, end, parts)
+        if self._additive is not None:
+            parts = parts + self._additive.terms(xp, end) - self._additive.terms(xp, start)
+        if package is not None:
+            gradient = self._kernel_sum("gradient", xp.float64)
+
+            def of_package(V: Array) -> Callable[[Array], Array]:
+                return lambda G: gradient(V @ package.metric, G) @ package.metric.mT
+
+            ends = package.inputs(xp, start), package.inputs(xp, end)
+            own = integrated(xp, of_package, *ends, xp.ones_like(package.constant)[None, ...])
+            parts = parts + package.inputs.by_feature(xp, end, own)
+        if not np.array_equal(sources := self._encoder.sources, np.arange(self.inputs)):
+            by_column = np.equal.outer(sources, np.arange(self.inputs)).astype(float)
+            parts = parts @ self._backend.asarray(by_column)
+        if self._link == "identity":
+            return parts * self._scale.mT
+        return through_link(xp, self._predictions, self.block_parts(centre[None, :])[1], parts)
+
+    @property
     def _members(self) -> int:
         return self._operator.stack[0]
 
@@ -149,9 +182,12 @@ class CascadeModel(Model):
         """The package's "values" or "gradient", prepared for one precision."""
         assert self._package is not None
         if (kind, dtype) not in self._kernel_sums:
-            backend = self._backend
-            prepare = backend.kernel_sum if kind == "values" else backend.kernel_gradient
-            self._kernel_sums[kind, dtype] = prepare(self._package.expansion(backend, dtype))
+            backend, package = self._backend, self._package
+            self._kernel_sums[kind, dtype] = (
+                package.prepared(backend, dtype)
+                if kind == "values"
+                else backend.kernel_gradient(package.expansion(backend, dtype))
+            )
         return self._kernel_sums[kind, dtype]
 
     def _columns(self, X: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyframe.backend.arrays import Array, HostArray, gather
+from polyframe.backend.arrays import Array, HostArray, gather, squared_norms
 from polyframe.backend.base import Backend
 from polyframe.backend.radial import Radial
 from polyframe.backend.sums import Expansion
@@ -24,7 +24,7 @@ from polyframe.fitting.cascades.validation import Validator
 from polyframe.storage import Floats, Nested, Number, carried, require, stored
 
 MOST_INPUTS, MOST_SCORES = 300, 32
-_MOST_CENTRES, _MOST_CELLS = 42_000, 2**23
+_MOST_CENTRES, _MOST_CELLS, _MOST_KEPT = 42_000, 2**23, 16_000
 _SEARCHED, _JUDGED, _BLENDED = 1500, 500, 6000
 """The centres while settings are tried; the held rows that suffice for that, and for a blend."""
 _SHIFTS, _SMOOTHINGS = (0.01, 0.4), (0.004, 0.02, 0.1, 0.5, 2.5, 10.0)
@@ -66,6 +66,22 @@ class RowPackage:
         return ridge.expansion(
             backend, _radial(self.shift), centres, self.coefficients, self.constant
         )
+
+    def prepared(self, backend: Backend, dtype: object) -> Callable[[Array], Array]:
+        """The map from points in the metric to the scores.
+
+        A fused sum works on many rows at once, so one row is quicker by a matrix product.
+        """
+        expansion = self.expansion(backend, dtype)
+        fused = backend.kernel_sum(expansion)
+        phi = ridge.pairwise(backend, expansion.radial, expansion.centres)
+
+        def values(X: Array) -> Array:
+            if X.shape[-2] == 1 and dtype == backend.xp.float64 and not backend.tracked(X):
+                return phi(X) @ expansion.weights + self.constant
+            return fused(X)
+
+        return values
 
 
 class Settings(NamedTuple):
@@ -139,10 +155,24 @@ class Neighbours:
         additive = Additive.mean(additives) if additives else None
         rows = np.arange(len(self._numbers))
         found = self._fit(space, additive, rows, settings.shift, [settings.smoothing])
+        if len(rows) > _MOST_KEPT:
+            found = self._thinned(found, settings.smoothing)
         scale = self._backend.asarray(factor)
         return replace(
             found, coefficients=found.coefficients * scale, constant=found.constant * scale
         )
+
+    def _thinned(self, package: RowPackage, smoothing: float) -> RowPackage:
+        """Nearly the same function, quicker to evaluate: refit on the centres that weigh most."""
+        backend, xp = self._backend, self._backend.xp
+        sizes = backend.to_numpy(squared_norms(xp, package.coefficients))[:, 0]
+        kept = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_KEPT])
+        centres = gather(xp, package.centres, backend.asarray(kept))
+        values = package.prepared(backend, xp.float64)(xp.astype(centres, xp.float64))
+        slight = backend.asarray(np.full(values.shape[1], min(smoothing / 10, _SMOOTHINGS[1])))
+        weights = xp.ones_like(values[:, :1])
+        solved = ridge.solve(backend, _radial(package.shift), centres, values, weights, slight)
+        return RowPackage(package.inputs, package.metric, centres, *solved, package.shift)
 
     def _tried(self, run: int, shift: float) -> tuple[float, Settings, HostArray]:
         judged = min(_JUDGED, len(self._held.targets) // 3)
@@ -228,7 +258,7 @@ class Neighbours:
 def _scores(backend: Backend, package: RowPackage, seen: Seen) -> Array:
     xp = backend.xp
     points = package.inputs(xp, seen)[0, ...] @ package.metric
-    return backend.kernel_sum(package.expansion(backend, xp.float32))(xp.astype(points, xp.float32))
+    return package.prepared(backend, xp.float32)(xp.astype(points, xp.float32))
 
 
 def _radial(shift: float) -> Radial:

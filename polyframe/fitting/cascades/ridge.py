@@ -7,7 +7,7 @@ Nyström approximation (Frangella, Tropp and Udell, 2023), and all smoothings sh
 import math
 from collections.abc import Callable
 
-from polyframe.backend.arrays import Array, lift, squared_norms
+from polyframe.backend.arrays import Array, by_columns, lift, squared_norms
 from polyframe.backend.base import Backend
 from polyframe.backend.radial import Radial
 from polyframe.backend.sums import Expansion
@@ -65,17 +65,17 @@ def solve(
     return roots * solution, weights.mT @ (Y - fitted) / xp.sum(weights)
 
 
-def _matrix(backend: Backend, radial: Radial, X: Array, centres: Array) -> Array:
-    """phi between rows and centres. The kernel's shift hides the rounding of inner products."""
+def pairwise(backend: Backend, radial: Radial, centres: Array) -> Callable[[Array], Array]:
+    """The map from rows to their phi at the centres. The shift hides inner products' rounding."""
     xp, norms = backend.xp, squared_norms(backend.xp, centres)
-    dual = xp.concat([norms, -2 * centres, xp.ones_like(norms)], axis=1)
-    return backend.radial(radial, backend.matmul(lift(xp, X), dual.mT))
+    dual = by_columns(xp, xp.concat([norms, -2 * centres, xp.ones_like(norms)], axis=1))
+    return lambda X: backend.radial(radial, backend.matmul(lift(xp, X), dual))
 
 
 def _product(backend: Backend, radial: Radial, centres: Array) -> Callable[[Array], Array]:
     """The map from float64 coefficients to their kernel sums at the centres."""
     xp = backend.xp
-    matrix = _matrix(backend, radial, centres, centres) if centres.shape[0] <= _DENSE else None
+    matrix = pairwise(backend, radial, centres)(centres) if centres.shape[0] <= _DENSE else None
 
     def multiply(A: Array) -> Array:
         A = xp.astype(A, xp.float32)
@@ -98,7 +98,7 @@ def _nystrom(
     xp, rows = backend.xp, centres.shape[0]
     count = min(int(5 * math.sqrt(rows)), _MOST_LANDMARKS, rows)
     centres = xp.astype(centres, xp.float64)
-    columns = _matrix(backend, radial, centres, centres[:count, :])
+    columns = pairwise(backend, radial, centres[:count, :])(centres)
     columns = columns - xp.mean(columns, axis=1, keepdims=True)
     among = columns[:count, :] - xp.mean(columns[:count, :], axis=0)
     sizes, axes = _leading(backend, among)

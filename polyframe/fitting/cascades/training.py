@@ -43,6 +43,18 @@ class Moving(NamedTuple):
     averages: Parameters
 
 
+class _Job(NamedTuple):
+    """Members of one style, and the ``(members, steps, size)`` rows that they are to learn from."""
+
+    style: int
+    moving: Moving
+    order: Array
+
+    def team(self, members: slice) -> "_Job":
+        moving = mapped(lambda array: array[members, ...], self.moving)
+        return _Job(self.style, moving, self.order[members, ...])
+
+
 @dataclass(frozen=True)
 class Run:
     """The members of one style, one for each fold.
@@ -179,42 +191,48 @@ class Training:
         for state, averages in (before.runs[i].moving for i in active):
             moved.append(Moving(state._replace(loss=xp.zeros_like(state.loss)), averages))
         randoms = [np.random.default_rng([batches.seed, number, i + 1]) for i in active]
-        for rows, numbers in batches.epoch(number):
-            orders = [batches.order(numbers, random) for random in randoms]
+        for lot in batches.epoch(number):
+            orders = [batches.order(lot, random) for random in randoms]
             for start in range(0, orders[0].shape[1], _SPAN):
                 stop = min(start + _SPAN, orders[0].shape[1])
-                steps = partial(self._steps, rows, done, before.rate_factor)
+                steps = partial(self._steps, lot.rows, done, before.rate_factor)
                 jobs = zip(styles, moved, (own[:, start:stop, :] for own in orders), strict=True)
-                moved = self._shared(steps, list(jobs))
+                moved = self._shared(steps, list(map(_Job._make, jobs)))
                 done += stop - start
                 if time.monotonic() > deadline:
                     return moved, done - first
         return moved, done - first
 
-    def _shared(
-        self, steps: "partial[Moving]", jobs: list[tuple[int, Moving, Array]]
-    ) -> list[Moving]:
-        """Take some steps of each run, with the members shared between threads."""
+    def _shared(self, steps: "partial[Moving]", jobs: list[_Job]) -> list[Moving]:
+        """Take some steps of each run, with the work shared between threads.
+
+        Runs are split into teams of members only until each thread has one, for each team repeats
+        the interpreter's work. Then the teams take turns, so that no thread is left idle.
+        """
         backend, folds = self._backend, self.plan.folds
-        size = sum(math.prod(values.shape) for values in jobs[0][1].averages.values)
-        worth = 1 + int(size * (self.batches.size + 200) / _WORTH_THREADS)
-        teams = min(backend.workers // math.gcd(backend.workers, len(jobs)), folds, worth)
-        bounds = list(pairwise(folds * i // teams for i in range(teams + 1)))
+        size = sum(math.prod(values.shape) for values in jobs[0].moving.averages.values)
+        worth = 1 + int(len(jobs) * size * (self.batches.size + 200) / _WORTH_THREADS)
+        threads = min(backend.workers, worth, len(jobs) * folds)
+        count = -(-threads // len(jobs))
+        teams = [job.team(members) for job in jobs for members in _slices(folds, count)]
+        rounds = _slices(jobs[0].order.shape[1], threads // math.gcd(threads, len(teams)))
+        turns = [(i, span) for span in rounds for i in range(len(teams))]
 
-        def train(task: tuple[int, slice]) -> Moving:
-            (style, moving, order), team = jobs[task[0]], task[1]
-            return steps(style, mapped(lambda array: array[team, ...], moving), order[team, ...])
+        def train(turn: tuple[int, slice]) -> None:
+            i, span = turn
+            teams[i] = teams[i]._replace(moving=steps(teams[i], span))
 
-        tasks = [(job, slice(*span)) for span in bounds[::-1] for job in range(len(jobs))]
-        results = list(backend.map(train, tasks) if worth > 1 else map(train, tasks))
-        parts = [results[job :: len(jobs)][::-1] for job in range(len(jobs))]
+        for first in range(0, len(turns), threads):
+            list(backend.map(train, turns[first : first + threads]))
+        parts = [
+            [team.moving for team in teams[i : i + count]] for i in range(0, len(teams), count)
+        ]
         return [mapped(lambda *arrays: backend.xp.concat(arrays), *own) for own in parts]
 
-    def _steps(
-        self, rows: Array, done: int, rate_factor: float, style: int, moving: Moving, order: Array
-    ) -> Moving:
-        trainer, (state, averages) = self._trainers[style], moving
-        numbers = done + 1 + np.arange(order.shape[1])
+    def _steps(self, rows: Array, done: int, rate_factor: float, job: _Job, span: slice) -> Moving:
+        trainer, (state, averages) = self._trainers[job.style], job.moving
+        order = job.order[:, span, :]
+        numbers = done + span.start + 1 + np.arange(order.shape[1])
         total = self.plan.epochs * self.batches.steps
         rates = self._placed(rate_factor * trainer.rates(numbers, total))
         with np.errstate(all="ignore"):  # divergence is found at the end of the epoch
@@ -242,6 +260,12 @@ class Training:
             leader = min(runs, key=lambda run: run.loss)
             runs[1:] = [leader if run.loss > _MARGIN * leader.loss else run for run in runs[1:]]
         return replace(progress, runs=runs, validation=[*progress.validation, min(losses)])
+
+
+def _slices(length: int, count: int) -> list[slice]:
+    """At most `count` nearly equal parts, none empty."""
+    count = min(count, length)
+    return [slice(*span) for span in pairwise(length * i // count for i in range(count + 1))]
 
 
 def _between(share: float, old: Array, new: Array) -> Array:

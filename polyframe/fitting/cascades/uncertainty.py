@@ -5,6 +5,7 @@ errors over that size give the intervals' quantiles. Away from the data, both gr
 """
 
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ _LANDMARKS, _LEVELS = 256, 400
 _WILD = 10.0
 """An error of more than so many times the usual size counts as that, except for the quantiles."""
 _LEAST_SHARE = 0.01
+_CHOICES, _PRIOR_ROWS = 3, 30
+"""The settings that held rows choose, and the weight, in rows, of normal quantiles."""
 _CROSS_FOLDS, _SHRINKAGES = 4, np.linspace(0, 1, 5)
 
 
@@ -149,14 +152,19 @@ def calibrated(
     # For a Gaussian process, the mean product of a row's two errors is the noise's variance.
     noisy = mean(ratios * errors.fitted / usual * taming**2) / squares
     share = np.clip(1 - noisy, _LEAST_SHARE, 1 - _LEAST_SHARE)
-    usual = usual * np.sqrt(squares)
+    # The same rows chose the epoch and the blend, so their errors are a little too small.
+    count = len(np.unique(errors.units))
+    optimism = np.sqrt((count + _CHOICES) / max(count - _CHOICES, count / 2))
+    ratios = ratios / np.sqrt(squares)
+    unit, usual = (size * np.sqrt(squares) * optimism for size in (unit, usual))
 
     rows = len(ratios)
     levels = np.linspace(1, rows, min(rows, _LEVELS)) / (rows + 1)
-    quantiles = np.quantile(ratios / np.sqrt(squares), levels, axis=0, method="weibull")
+    normal = np.array([[NormalDist().inv_cdf(level)] for level in levels])
+    quantiles = np.quantile(ratios, levels, axis=0, method="weibull")
+    quantiles += (normal - quantiles) * _PRIOR_ROWS / (count + _PRIOR_ROWS)
     disagreement = np.quantile(errors.spread / (usual**2 + 1e-300), 0.95, axis=0, keepdims=True)
     gains, landmarks, reach = _landmarks(batches, relevance)
-    unit = unit * np.sqrt(squares)
     found = Uncertainty(
         knots,
         size,
