@@ -10,7 +10,7 @@ from sklearn.neighbors import LocalOutlierFactor
 from threadpoolctl import threadpool_limits
 
 import polyframe as pf
-from benchmarks.timing import best, row
+from benchmarks.timing import best, once, row
 
 KERNEL = pf.Kernel.classical(2)
 
@@ -24,7 +24,9 @@ def problem(centres, inputs, outputs, queries):
 def against_scipy(work, C, Y, X):
     ours, theirs = pf.Package(C, Y, kernel=KERNEL), RBFInterpolator(C, Y)
     np.testing.assert_allclose(ours(X[:100]), theirs(X[:100]), atol=1e-7)
-    return row(work, "SciPy", best(lambda: ours(X)), best(lambda: theirs(X), repeats=2))
+    seconds = once(lambda: theirs(X))[1]
+    seconds = seconds if seconds > 1 else best(lambda: theirs(X), 0.3, 2)
+    return row(work, "SciPy", best(lambda: ours(X), 0.6), seconds)
 
 
 def evaluate():

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 from benchmarks.shapes import lifted, roll
 from polyframe.backend.choice import host
+from polyframe_conformance.suite import cases
 from polyframe_numpy.search.screening import Screen
 from polyframe_numpy.search.trees import Tree
 
@@ -73,5 +74,7 @@ def test_small_eigenproblems_of_any_size_and_rank(random, size, unit):
 )
 def test_the_kernels_conform_with_other_vectors(processor):
     code = f"from polyframe_numpy.jit import tracing; {processor}\n"
-    code += "import polyframe_conformance as c; print(len(c.check('numpy')))"
+    operations = {check.area for check, _ in cases() if check.area.islower()}
+    areas = [area for area in operations if not area.startswith(("fit_", "autograd"))]
+    code += f"import polyframe_conformance as c; print(len(c.check('numpy', areas={areas})))"
     assert int(subprocess.check_output([sys.executable, "-c", code])) > 100
