@@ -10,7 +10,7 @@ from polyframe.backend.base import Backend
 from polyframe.backend.choice import host
 from polyframe.data import Dataset, Schema, frames, read_dataset
 from polyframe.errors import InputError
-from polyframe.fitting.splines.assembly import assembled, pieces
+from polyframe.fitting.splines.assembly import Piece, assembled, pieces
 from polyframe.fitting.splines.building import Job, solve
 from polyframe.fitting.splines.part import Part
 from polyframe.fitting.splines.report import SplineReport
@@ -130,7 +130,7 @@ def _refitted(
     screens: bool,
     counted: HostArray | None = None,
 ) -> Fitted:
-    found = []
+    found: list[Piece] = []
     for part, settings in zip(fitted.parts, fitted.report.settings, strict=True):
         outputs = (
             np.array(settings.outputs) if len(fitted.parts) > 1 else np.arange(rows.Y.shape[1])
