@@ -131,3 +131,5 @@ def test_what_a_module_cannot_hold_is_refused(field):
         as_module(pf.fit_cascade(frame, Y[:60], **SMALL))
     with pytest.raises(pf.InputError, match="fit_spline or fit_cascade"):
         as_module(pf.Domain(field[0], dim=2, radius=1))
+    with pytest.raises(pf.InputError, match="fixed graph"):
+        as_module(pf.fit_embedding(field[0]))

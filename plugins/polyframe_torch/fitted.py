@@ -73,5 +73,11 @@ def as_module(model: Function) -> FittedModule:
                 "encode it as numbers before the fit"
             )
     place = model.backend.place if model.backend.name in ("torch", "cupy") else None
-    module = FittedModule(model)
+    try:
+        module = FittedModule(model)
+    except RuntimeError as error:
+        raise InputError(
+            f"{model!r} cannot be recorded as a fixed graph. One that chooses its work by the "
+            "query, as a Patchwork or an Embedding does, has none; use fit_spline or fit_cascade"
+        ) from error
     return module.to(place) if place and place.startswith("cuda") else module
