@@ -24,6 +24,7 @@ from polyframe.operators.splines.gradients import Gradients
 from polyframe.operators.splines.kernel import Kernel
 from polyframe.operators.splines.observations import Observations
 from polyframe.operators.splines.rounding import value_range
+from polyframe.operators.splines.sources import Sources
 from polyframe.operators.splines.spline import Spline
 from polyframe.operators.splines.tail import Tail, tail_terms
 
@@ -133,28 +134,21 @@ class Equations:
         return xp.eye(size, dtype=xp.float64, device=self.backend.device)
 
     @cached_property
-    def sites(self) -> Array:
-        """The centres, and then the places of gradients unless they are the centres."""
-        xp, centres, places = self.backend.xp, self.centres, self.places
-        if places is None or (places.shape == centres.shape and bool(xp.all(places == centres))):
-            return centres
-        return xp.concat([centres, places])
+    def sources(self) -> Sources:
+        """The distinct points among the centres and the places of gradients."""
+        return Sources(self.backend, self.centres, self.places)
 
     @property
     def spacing(self) -> float:
         """About the distance between rows, if they filled the frame."""
         return float(self.rows ** (-1 / self.centres.shape[-1]))
 
-    def sources(self, weights: Array) -> tuple[Array, Array | None]:
-        """Given the weights of the rows: the ``(s, m)`` ones of `sites`, and any dipoles there."""
+    def poles(self, weights: Array) -> tuple[Array, Array | None]:
+        """Given the weights of the rows: those of `sources`, and any dipoles there."""
         if self.places is None:
             return weights, None
-        xp, k = self.backend.xp, self.centres.shape[0]
-        poles, dipoles = weights[:k, :], self._moments(weights[k:, :]).mT
-        if self.sites.shape[0] == k:
-            return poles, dipoles
-        no_dipoles = xp.zeros((k, *dipoles.shape[1:]), dtype=xp.float64, device=weights.device)
-        return xp.concat([poles, 0 * dipoles[..., 0]]), xp.concat([no_dipoles, dipoles])
+        k = self.centres.shape[0]
+        return self.sources.gathered(weights[:k, :], self._moments(weights[k:, :]).mT)
 
     def spline(
         self, centres: Array, weights: Array, beta: Array, tracked: bool = False
@@ -199,7 +193,9 @@ class Equations:
             return value_range(backend, values)
         spread = xp.max(values[:k, :], axis=0) - xp.min(values[:k, :], axis=0)
         steepest = xp.max(xp.abs(values[k:, :]), axis=0)
-        of_values = spread + self.spacing * steepest + float(np.finfo(float).tiny)
+        rise = self.spacing * steepest
+        # Where the values are level, as on a scanned surface, the slopes give the range.
+        of_values = xp.where(spread < rise / 1000, steepest, spread + rise) + 1e-300
         return xp.where(
             self.observations.is_value(backend) > 0, of_values, of_values / self.spacing
         )

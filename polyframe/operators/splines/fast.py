@@ -20,9 +20,9 @@ class FastSpline:
 
     def __init__(self, equations: Equations, weights: Array, beta: Array, error: HostArray) -> None:
         self._backend = backend = equations.backend
-        poles, dipoles = equations.sources(weights)
+        poles, dipoles = equations.poles(weights)
         self._sums = FastExpansion(
-            backend, equations.radial, equations.sites, poles, error, dipoles
+            backend, equations.radial, equations.sources.points, poles, error, dipoles
         )
         weightless = equations.centres[:1, :], 0 * weights[:1, :]
         self._tail = Spline(backend, Radial(5), equations.tail, *weightless, beta)

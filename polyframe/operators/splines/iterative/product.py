@@ -6,8 +6,8 @@ from polyframe.backend.arrays import Array
 from polyframe.backend.multipole import KernelProduct
 from polyframe.operators.splines.equations import Equations
 
-_TYPICAL = 1e-5
-"""The relative accuracy of most products in a solve, for which the tree is shaped."""
+_CANCELLING = 1000.0
+"""About the norm of rough weights over their sums, which the fast sum's costs count on."""
 
 
 class Product:
@@ -15,18 +15,23 @@ class Product:
 
     def __init__(self, equations: Equations) -> None:
         self._equations = equations
-        self._sums = KernelProduct(equations.backend, equations.radial, equations.sites)
+        self._sums = KernelProduct(equations.backend, equations.radial, equations.sources.points)
 
     def __call__(self, weights: Array, error: Array) -> Array:
         equations = self._equations
         backend = equations.backend
         error = backend.to_numpy(error).ravel() * np.ones(weights.shape[1])
+        # The tolerance says whether the direct sum is quicker, and the first one shapes the tree.
+        norms = backend.to_numpy(backend.xp.linalg.vector_norm(weights, axis=0))
+        terms = norms * equations.frame.magnitude(equations.kernel) + 1e-300
+        tolerance = float(np.clip(_CANCELLING * np.min(error / terms), 1e-16, 1e-2))
         if equations.places is None:
-            found = self._sums(weights, tolerance=_TYPICAL, error=error)
+            found = self._sums(weights, tolerance=tolerance, error=error)
             return found + equations.diagonal * weights
-        poles, dipoles = equations.sources(weights)
+        poles, dipoles = equations.poles(weights)
         errors = {"error": error, "slope_error": error / equations.spacing}
-        values, slopes = self._sums.jet(poles, dipoles=dipoles, tolerance=_TYPICAL, **errors)
-        k, g = equations.centres.shape[0], equations.places.shape[0]
-        rows = backend.xp.concat([values[:k, :], equations.derivative_rows(slopes[-g:, ...])])
+        values, slopes = self._sums.jet(poles, dipoles=dipoles, tolerance=tolerance, **errors)
+        values = backend.xp.take(values, equations.sources.of_centres, axis=0)
+        slopes = backend.xp.take(slopes, equations.sources.of_places, axis=0)
+        rows = backend.xp.concat([values, equations.derivative_rows(slopes)])
         return rows + equations.diagonal * weights

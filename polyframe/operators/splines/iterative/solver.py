@@ -17,7 +17,7 @@ from polyframe.operators.splines.iterative.variance import Variance
 from polyframe.operators.splines.split import Split
 from polyframe.progress import gauge
 
-_AIM = 1e-6
+_AIM = 2e-6
 """Iterations stop when no row misses by more than this share of `Equations.scale`."""
 _NOISE = 3.0
 """A product's largest error, over that of white noise which weighs as much as the residual."""
@@ -127,7 +127,8 @@ class Iterative:
     def _scale(self, Y: Array) -> Array:
         """`Equations.scale` of what no polynomial explains, but above the rounding of Y."""
         xp = self._backend.xp
-        return self.equations.scale(self._deflated(Y)) + 1e-6 * xp.max(xp.abs(Y), axis=0)
+        unexplained = self._deflated(Y) if self.equations.places is None else Y
+        return self.equations.scale(unexplained) + 1e-6 * xp.max(xp.abs(Y), axis=0)
 
     def _refined(self, rhs: Array) -> Array:
         """Solve, and then solve for what an accurate product shows to be missing."""
@@ -176,7 +177,7 @@ class Iterative:
         def product(direction: Array, energy: Array) -> Array:
             """Its error stays in the solution, and also enters the next residual as noise."""
             unnoticed = _NOISE * xp.sqrt(energy / preconditioners.trace)
-            return self._product(direction, xp.minimum(_AIM / 2 * least, unnoticed))
+            return self._product(direction, xp.minimum(_AIM * least, unnoticed))
 
         with gauge("solving", self._progress) as show:
             while error > _AIM:
