@@ -27,8 +27,8 @@ from polyframe.operators.splines.iterative.solver import Iterative
 from polyframe.operators.splines.kernel import Kernel
 from polyframe.operators.splines.repeats import Repeats
 from polyframe.operators.splines.rounding import single_reach
+from polyframe.operators.splines.small import dense_solver
 from polyframe.operators.splines.spline import Spline
-from polyframe.operators.splines.system import System
 from polyframe.operators.splines.tail import tail_terms
 from polyframe.storage import Flag, Floats, Maybe, Nested, require, stored
 
@@ -185,7 +185,7 @@ class Package(RandomFunction):
         with self._backend.scope():
             if self._iterative:
                 return Iterative(self._equations, self._progress)
-            return System(self._equations)
+            return dense_solver(self._equations)
 
     def with_values(self, values: Any, slopes: Any = None) -> "Package":
         """The package with other values at the same centres, without factorising again.
@@ -360,7 +360,7 @@ class Package(RandomFunction):
             columns = self._outputs * math.prod(self._stack)
             quicker = method == "auto" and is_iterative_quicker(equations, columns)
             self._iterative = quicker or method == "iterative"
-        thin = equations.rows > 64 and equations.terms < 256 and not self._iterative
+        thin = equations.rows > 128 and equations.terms < 256 and not self._iterative
         try:
             with backend.serial() if thin else nullcontext():
                 self._weights, self._beta = self.solver.solve(self._observed)

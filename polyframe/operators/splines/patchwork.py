@@ -1,17 +1,13 @@
 """Local packages, blended by a partition of unity."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from polyframe.backend.arrays import Array, Namespace, by_rows, gather
-from polyframe.backend.base import Backend
-from polyframe.backend.memory import require_memory
-from polyframe.data import Schema
-from polyframe.errors import FactorisationError
 from polyframe.operators.base import FUNCTION, RandomFunction
 from polyframe.operators.splines.cells import Cells
 from polyframe.operators.splines.equations import Equations
@@ -25,7 +21,6 @@ from polyframe.storage import (
     Integers,
     Nested,
     Row,
-    carried,
     require,
     stored,
 )
@@ -80,50 +75,17 @@ class Patches:
 class Patchwork(RandomFunction):
     """A spline on any number of points in few dimensions: one package for each leaf of `cells`.
 
-    `fit_spline` makes it. Each package holds every point that its leaf's bump reaches, so without
-    smoothing the blend interpolates. It has two continuous derivatives wherever the packages do.
+    Only `load` makes one, from a file of format 1. It has two continuous derivatives wherever
+    the packages do.
     """
 
-    def __init__(
-        self,
-        backend: Backend,
-        kernel: Kernel,
-        cells: Cells,
-        patches: Patches,
-        track: Callable[[int], Iterable[int]],
-        centres: Array,
-        values: Array,
-        smoothing: Array,
-        amplitude: Array,
-    ) -> None:
-        self._backend, self._kernel, self._patches = backend, kernel, patches
-        self._centres, self._smoothing, self._calibrated = centres, smoothing, amplitude
-        self._schema = Schema.numeric(centres.shape[1])
-        self._outputs = values.shape[1]
-        self._flat = self._single = False
-        self._cells = carried(cells, backend.asarray)
-
-        (count, k), n, m = patches.members.shape, self.inputs, self._outputs
-        shapes = [(k, m), (tail_terms(n, kernel.degree), m), (1, n), (1, 1)]
-        work = f"a Patchwork of {count:,} patches with {m:,} outputs"
-        require_memory(backend, 8 * count * k * m, work, "fit fewer outputs at a time")
-        solved = [np.zeros((count, *shape)) for shape in shapes]
-
-        def solve(leaves: Array) -> None:
-            try:
-                system, members = self._system(leaves)
-                found = system.solve(gather(backend.xp, values, members))
-            except FactorisationError:  # a large cell cannot resolve a tight cluster at its edge
-                system, members = self._system(leaves, floor=1e-10)
-                found = system.solve(gather(backend.xp, values, members))
-            frame = system.equations.frame
-            for store, array in zip(solved, (*found, frame.origin, frame.diameter), strict=True):
-                store[leaves, : array.shape[1]] = backend.to_numpy(array)
-
-        batches = patches.batches(np.arange(count), 8 * backend.chunk)
-        for _ in zip(track(len(batches)), backend.map(solve, batches), strict=True):
-            pass
-        self._solved = tuple(map(backend.asarray, solved))
+    _kernel: Kernel
+    _cells: Cells
+    _centres: Array
+    _smoothing: Array
+    _calibrated: Array
+    _patches: Patches
+    _solved: tuple[Array, ...]
 
     def __check__(self) -> None:
         terms = tail_terms(self.inputs, self._kernel.degree)
@@ -143,15 +105,12 @@ class Patchwork(RandomFunction):
     def _members(self) -> Array:
         return self._backend.asarray(self._patches.members)
 
-    def _system(self, leaves: Array, floor: float = 0.0) -> tuple[System, Array]:
-        """The patches' system and members. `floor` is further smoothing, at unit diameter."""
+    def _system(self, leaves: Array) -> System:
         backend, members = self._backend, self._backend.asarray(self._patches.stack(leaves))
         centres, smoothing = (
             gather(backend.xp, a, members) for a in (self._centres, self._smoothing)
         )
-        frame = Frame.around(backend, centres, self._kernel)
-        smoothing = smoothing + floor * frame.diameter**self._kernel.order
-        return System(Equations(backend, self._kernel, centres, smoothing, frame=frame)), members
+        return System(Equations(backend, self._kernel, centres, smoothing))
 
     def block_values(self, X: Array) -> Array:
         return self._blend(X, 0, self._local_splines, self._outputs)
@@ -189,7 +148,7 @@ class Patchwork(RandomFunction):
         backend, xp, host = self._backend, self._backend.xp, self._backend.to_numpy(leaves)
         batches = self._patches.batches(host, 2 * backend.chunk)
         found = [
-            self._system(host[batch])[0].variance(gather(xp, X, backend.asarray(batch)))
+            self._system(host[batch]).variance(gather(xp, X, backend.asarray(batch)))
             for batch in batches
         ]
         return [gather(xp, xp.concat(found), backend.asarray(np.argsort(np.concatenate(batches))))]

@@ -47,15 +47,20 @@ class System:
         k = values.shape[-2]
         solution = equations.differentiably(self.solve_bordered, equations.with_zeros(values))
         found = solution[..., :k, :], solution[..., k:, :]
-        values, weights, beta = (backend.detach(array) for array in (values, *found))
+        values, solution = backend.detach(values), backend.detach(solution)
         scale = equations.scale(values)
-        if self._is_clearly_right(scale, values, weights, beta):
+        if self._is_clearly_right(scale, values, solution):
             return found
-        misses = backend.xp.abs(equations.image(weights, beta) - values)
+        misses = backend.xp.abs(self.image(solution) - values)
         error = backend.largest(misses / (scale + 1e-6 * backend.xp.abs(values)))
         if not error <= MISS:
             raise equations.missed(error)
         return found
+
+    def image(self, solution: Array) -> Array:
+        """The Y that ``[Lambda; beta]`` solves for."""
+        k = self.equations.rows
+        return self.equations.image(solution[..., :k, :], solution[..., k:, :])
 
     def variance(self, X: Array) -> Array:
         """See `SplineSolver.variance`."""
@@ -127,7 +132,7 @@ class System:
             large = xp.vecdot(root, root)
         return (large + xp.vecdot(join(xp, [reduced, h], -1), small))[..., None]
 
-    def _is_clearly_right(self, scale: Array, values: Array, weights: Array, beta: Array) -> bool:
+    def _is_clearly_right(self, scale: Array, values: Array, solution: Array) -> bool:
         """A cheap check with a wide margin: rounding spoils all rows and any mix of outputs."""
         backend, equations = self._backend, self.equations
         k, m = values.shape[-2:]
@@ -136,7 +141,8 @@ class System:
             return False
         mixer = backend.asarray(np.random.default_rng(0).normal(size=(m, min(m, _MIXTURES))) + 2)
         mixer = mixer / (scale.mT + 1e-150)
-        values, weights, beta = (array @ mixer for array in (values, weights, beta))
+        values, solution = values @ mixer, solution @ mixer
+        weights, beta = solution[..., :k, :], solution[..., k:, :]
         some = (..., slice(None, None, max(k // _ROWS, 1)), slice(None))
         found = equations.spline(equations.centres, weights, beta).values(equations.centres[some])
         misses = found + (equations.diagonal * weights - values)[some]

@@ -49,6 +49,8 @@ class Preconditioners:
         if self._trend is not None:
             whitened = whitened - self._trend @ (self._trend.mT @ whitened)
         found = self._factor.transposed_times(whitened)
+        # Rounding must not leave a part along the polynomials, for no residual would show it.
+        found = found - self._split.V @ (self._split.U.mT @ found)
         if self._equations.degree == -1:  # U annuls the constant, which is then not free
             ones = self._equations.observations.is_value(self._equations.backend)
             mean = ones / self._equations.centres.shape[0]
