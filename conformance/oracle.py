@@ -212,6 +212,54 @@ def solved(cases):
         yield f"package/{name}", given | found | {"kernel": json.dumps(spec)}
 
 
+def gradients():
+    """An observed derivative is a central difference, over a step far longer than `STEP`."""
+    for name, spec, n, noise in [
+        ("order 3", {"order": 3, "degree": 1}, 2, 0.0),
+        ("order 5, noisy", {"order": 5, "degree": 2}, 3, 0.125),
+        ("order 0.625, shifted", {"order": 0.625, "degree": 0, "shift": 1.0}, 2, 0.0),
+    ]:
+        own = np.random.default_rng(n)
+        centres, places, X = (single(3 * own.random((k, n))) for k in (12, 6, 6))
+        places[0] = centres[0]
+        values, slopes = single(own.normal(size=(12, 2))), single(own.normal(size=(6, 2, n)))
+        slopes[1, :, 0] = np.nan
+        given = {"centres": centres, "values": values, "places": places, "slopes": slopes, "X": X}
+        function, std = with_gradients(spec, noise, **given)
+        found = tabulate(function, X) | {"std": std, "hessian": curvature(function, X[:2])}
+        settings = {"kernel": json.dumps(spec), "smoothing": 0.0, "slope smoothing": noise}
+        yield f"gradients/{name}", given | found | settings
+
+
+def with_gradients(spec, noise, centres, values, places, slopes, X):
+    """Like `package`. Each observation is a list of points and their factors."""
+    kernel, n, step = kernel_function(spec), centres.shape[1], mpf(2) ** -45
+    place, axis = np.nonzero(~np.isnan(slopes[:, 0]))
+    observations = [[(c, 1)] for c in exact(centres)] + [
+        [(p + sign * step * e, sign / (2 * step)) for sign in (1, -1)]
+        for p, e in zip(exact(places[place]), np.eye(n, dtype=int)[axis], strict=True)
+    ]
+    powers = [
+        p for d in range(spec["degree"] + 1) for p in combinations_with_replacement(range(n), d)
+    ]
+
+    def row(x):
+        radial = (sum(f * kernel(distance(x, c)) for c, f in terms) for terms in observations)
+        return np.array([*radial, *(mp.fprod(x[list(p)]) for p in powers)])
+
+    k, sloped = len(observations), range(len(centres), len(observations))
+    system = exact(np.zeros((k + len(powers),) * 2))
+    system[:k] = [sum(f * row(x) for x, f in terms) for terms in observations]
+    system[k:, :k] = system[:k, k:].T
+    system[sloped, sloped] += noise
+    data = exact(np.vstack([values, slopes[place, :, axis], np.zeros((len(powers), 2))]))
+    rows = np.array([row(x) for x in exact(X[:4])])
+    solution, weights = np.hsplit(solve(system, np.hstack([data, rows.T])), [2])
+    variance = kernel(mpf(0)) - (rows * weights.T).sum(axis=1)
+    amplitude = (data * solution).sum(axis=0) / (k - len(powers))
+    return (lambda x: row(x) @ solution), np.sqrt(np.outer(variance, amplitude).astype(float))
+
+
 def sums():
     shapes = [
         (2, 2, 1),
@@ -396,7 +444,8 @@ def fits():
 
 if __name__ == "__main__":
     arrays = {}
-    for source in (domains, cascades, layers, sums, packages, fits, real_sums, real_packages):
+    sources = domains, cascades, layers, sums, packages, fits, real_sums, real_packages, gradients
+    for source in sources:
         for case, fields in source():
             print(case, flush=True)
             arrays |= {f"{case}/{field}": array for field, array in fields.items()}

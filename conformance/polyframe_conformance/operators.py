@@ -19,6 +19,8 @@ def checks() -> Iterator[Check]:
     packages = references("package")
     for name, case in packages.items():
         yield Check("Package", name, partial(_package, case))
+    for name, case in references("gradients").items():
+        yield Check("Package", f"gradients, {name}", partial(_gradients, case))
     yield Check("Package", "stacks", partial(_stacks, packages["default kernel"]))
     yield Check("Package", "repeated centres", partial(_repeats, packages["order 2"]))
     yield Check("Package", "to and from NumPy", partial(_moves, packages["order 2"]))
@@ -59,6 +61,15 @@ def _package(case: Reference, probe: Probe) -> None:
         "std", package.std(probe.put(case["X"][:4])), case["std"], max(span, case["std"].max())
     )
     probe.expect("coefficients", package.coefficients, case["coefficients"])
+
+
+def _gradients(case: Reference, probe: Probe) -> None:
+    pair = probe.put(case["places"]), probe.put(case["slopes"])
+    package = make_package(probe, case, gradients=pair, gradient_smoothing=case["slope smoothing"])
+    span = float(np.ptp(case["values"]))
+    expect_function(probe, package, case, span)
+    probe.expect("hessian", package.hessian(probe.put(case["X"][:2])), case["hessian"])
+    probe.expect("std", package.std(probe.put(case["X"][:4])), case["std"], span)
 
 
 def _stacks(case: Reference, probe: Probe) -> None:

@@ -6,7 +6,7 @@ from functools import cache
 
 from polyframe import Backend, InputError, PolyframeError
 from polyframe.backend.choice import load
-from polyframe_conformance import autograd, fits, multipole, operations, operators
+from polyframe_conformance import autograd, fits, multipole, neighbourhoods, operations, operators
 from polyframe_conformance.probe import Check, Probe
 
 
@@ -35,6 +35,7 @@ def cases() -> list[tuple[Check, str]]:
     found = (
         *operations.checks(),
         *multipole.checks(),
+        *neighbourhoods.checks(),
         *operators.checks(),
         *autograd.checks(),
         *fits.checks(),
