@@ -9,7 +9,7 @@ import numpy as np
 from polyframe.backend.arrays import Array
 from polyframe.backend.base import Backend
 from polyframe.backend.choice import backends
-from polyframe.data.inputs import on_host
+from polyframe.data.frames import on_host
 from polyframe.errors import InputError
 from polyframe.operators.base import Function
 from polyframe.operators.manifolds.domain import Domain

@@ -9,7 +9,8 @@ from matplotlib.ticker import MaxNLocator
 
 from polyframe.backend.arrays import Array
 from polyframe.backend.choice import host
-from polyframe.data.inputs import on_host, table
+from polyframe.data.frames import on_host
+from polyframe.data.inputs import table
 from polyframe.errors import InputError
 from polyframe.fitting.cascades.report import CascadeReport
 from polyframe.fitting.domains.model import FittedDomain

@@ -1,5 +1,7 @@
 """Random damage to model files and tables: ``python tests/fuzzing.py files|tables SEED CASES``.
 
+The files are those of `saved`, or of a folder that follows as a fourth argument.
+
 Each case has a gigabyte and a few seconds. It must end in an answer, or in one of polyframe's own
 errors; any other ending is printed, with the number that repeats it.
 """
@@ -14,6 +16,7 @@ import tempfile
 import traceback
 import warnings
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +31,7 @@ from polyframe.data import Schema, read_dataset
 from polyframe.fitting.encoders import PlainEncoder
 from polyframe.storage import Nested, files
 
+SAVED = Path(__file__).with_name("saved")
 SECONDS = 5
 SCALARS = [None, True, -1, 0, 1, 2, 7, 10**9, 10**400, 0.5, 1e308, np.nan, np.inf, "", "x", [], {}]
 CELLS = [
@@ -67,10 +71,10 @@ def damaged_array(random, array):
     return pick(random, pick(random, [[one], [0 * array, array * 100], shapes, types]))
 
 
-def file_cases(folder):
+def file_cases(folder, saved):
     """Files with a valid checksum, and one to three entries changed, moved or removed."""
     trees = []
-    for file in sorted(Path(__file__).with_name("saved").glob("*/*.safetensors")):
+    for file in sorted(saved.rglob("*.safetensors")):
         answers(opened := pf.load(file))  # which compiles its kernels, outside any case's time
         opened.save(folder / "model")
         trees += [files.read_tree(file, "operator"), files.read_tree(folder / "model", "operator")]
@@ -182,10 +186,11 @@ def out_of_time(*_):
     raise TimeoutError(f"over {SECONDS} s")
 
 
-def main(target, seed, cases):
+def main(target, seed, cases, saved=SAVED):
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
-        case = {"files": file_cases, "tables": table_cases}[target](Path(folder))
+        make = {"files": partial(file_cases, saved=Path(saved)), "tables": table_cases}[target]
+        case = make(Path(folder))
         room = psutil.Process().memory_info().vms + 2**30
         resource.setrlimit(resource.RLIMIT_AS, (room, room))
         signal.signal(signal.SIGPROF, out_of_time)
@@ -203,4 +208,4 @@ def main(target, seed, cases):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), *sys.argv[4:])

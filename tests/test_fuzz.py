@@ -15,4 +15,4 @@ def test_damage_ends_in_an_answer_or_a_clear_error(target):
     command = [sys.executable, Path(__file__).with_name("fuzzing.py"), target, "0", str(CASES)]
     *failures, summary = subprocess.check_output(command, text=True, timeout=300).splitlines()
     assert not failures
-    assert 0.1 * CASES < int(summary.split()[0]) < 0.9 * CASES
+    assert 10 < int(summary.split()[0]) < CASES - 10  # both endings were met

@@ -1,7 +1,7 @@
 """The one reader of training data, for every fit."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +11,9 @@ from polyframe.backend.arrays import HostArray
 from polyframe.backend.base import Backend
 from polyframe.backend.choice import choose, host
 from polyframe.data import frames, labelled
+from polyframe.data.checks import bad_cell, survey
 from polyframe.data.frames import Names, Table
-from polyframe.data.inputs import as_query, check_size
+from polyframe.data.inputs import as_query
 from polyframe.data.learning import declared, learn_columns, with_gaps
 from polyframe.data.schema import Schema
 from polyframe.data.spread import without_rounding
@@ -25,9 +26,6 @@ from polyframe.data.targets import (
     read_values,
 )
 from polyframe.errors import InputError
-
-_CELLS = 2**20
-"""So many are checked at a time, which bounds the memory that a mapped file takes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +154,7 @@ def read_dataset(
         numbers, columns = table, {}
     schema = schema or declared(frames.column_names(X), numbers.shape[1], columns, lonlat, periods)
     allowed = missing_inputs and (learned or np.array([c.missing for c in schema.columns]))
-    gaps = _survey(numbers, x_name, schema.names, kept, allowed, first_row)
+    gaps = survey(numbers, x_name, schema.names, kept, allowed, first_row)
     if learned:
         schema = with_gaps(schema, gaps)
     if outputs and not known_outputs:
@@ -169,7 +167,7 @@ def read_dataset(
     if labels:
         values, classes = class_numbers(values[:, 0], unlabelled, kept, classes, y_name)
     elif Y is not None:
-        _survey(values, y_name, None if flat else outputs, kept, by_cell, first_row)
+        survey(values, y_name, None if flat else outputs, kept, by_cell, first_row)
     if groups is not None:
         if len(shape) > 1 and getattr(groups, "shape", None) == shape:  # a label for each cell
             groups = np.ravel(frames.on_host(groups))
@@ -181,18 +179,18 @@ def read_dataset(
         weights = np.ascontiguousarray(weights[counted])
         groups = None if groups is None else groups[counted]
     return Dataset(
-        numbers,
-        values,
-        weights,
-        groups,
-        classes,
-        rows,
-        kept,
-        schema,
-        backend,
-        single,
-        rounding,
-        flat,
+        X=numbers,
+        Y=values,
+        weights=weights,
+        groups=groups,
+        classes=classes,
+        rows=rows,
+        kept=kept,
+        schema=schema,
+        backend=backend,
+        single=single,
+        rounding=rounding,
+        flat=flat,
     )
 
 
@@ -202,16 +200,15 @@ def refuse_new_gaps(schema: Schema, X: Any) -> None:
     assert not isinstance(numbers, Table)
     if not np.isfinite(numbers).all():
         allowed = [column.missing for column in schema.columns]
-        _survey(numbers, "X", schema.names, None, allowed, 0)
+        survey(numbers, "X", schema.names, None, allowed, 0)
 
 
 def _paired(
     X: Any, schema: Schema | None, Y: Any, weights: Any, groups: Any, outputs: Names | None
 ) -> tuple[Names | None, list[Any]]:
     """Pair xarray's objects by their dimensions and labels. Y's name is that of its one output."""
-    rows = labelled.broadcast(
-        X, labelled.columns(X, "X", schema.names if schema else None)[1], "X"
-    )[0]
+    _, columns = labelled.columns(X, "X", schema.names if schema else None)
+    rows = labelled.broadcast(X, columns, "X")[0]
     if labelled.is_xarray(Y) and not isinstance(Y, Mapping):
         extra = [dim for dim in Y.dims if dim not in rows.dims]
         names = (Y.name,) if not extra and Y.name is not None else None
@@ -277,7 +274,7 @@ def _read_weights(
         raise InputError(f"`weights` has shape {weights.shape}; pass one number, or {rows}{each}")
     weights = weights.astype(float).reshape(-1, math.prod(weights.shape[1:]))
     if not np.isfinite(weights).all():
-        raise _bad_cell(weights, ~np.isfinite(weights), "weights", None, np.arange(rows))
+        raise bad_cell(weights, ~np.isfinite(weights), "weights")
     if (weights < 0).any():
         raise InputError("`weights` must not be negative, nor all zero")
     return np.broadcast_to(weights, (rows, weights.shape[1]))
@@ -290,51 +287,6 @@ def _observed(values: HostArray, weights: HostArray, names: Names | None, whole:
         column = frames.title("Y", names, int(unseen.argmax()))
         raise InputError(f"{column} has no observation with a weight above 0; drop that output")
     return values
-
-
-def _parts(array: HostArray, kept: HostArray | None) -> Iterator[tuple[HostArray, Any]]:
-    """The rows that count, a part at a time, with their numbers."""
-    step = max(_CELLS // array.shape[1], 1)
-    for start in range(0, len(array if kept is None else kept), step):
-        if kept is None:
-            yield array[start : start + step], range(start, start + step)
-        else:
-            yield array[kept[start : start + step]], kept[start : start + step]
-
-
-def _survey(
-    array: HostArray,
-    name: str,
-    names: Names | None,
-    kept: HostArray | None,
-    allowed: Any,
-    first: int,
-) -> HostArray:
-    """Which columns have a missing cell. Refuses it unless `allowed`, and any extreme cell."""
-    gaps, largest = np.zeros(array.shape[1], bool), 0.0
-    for cells, rows in _parts(array, kept) if array.dtype.kind == "f" else ():
-        size = np.maximum(cells.max(), -cells.min())
-        if not np.isfinite(size):
-            missing = np.isnan(cells)
-            if (bad := np.isinf(cells) | (missing & ~np.asarray(allowed))).any():
-                raise _bad_cell(cells, bad, name, names, first + np.asarray(rows))
-            gaps |= missing.any(axis=0)
-            size = np.abs(cells).max(initial=0, where=~missing)
-        largest = max(largest, float(size))
-    check_size(largest, name)
-    return gaps
-
-
-def _bad_cell(
-    cells: HostArray, bad: HostArray, name: str, names: Names | None, rows: HostArray
-) -> InputError:
-    row, j = (int(i) for i in np.unravel_index(bad.argmax(), bad.shape))
-    others = [names[k] if names else k for k in np.flatnonzero(bad.any(axis=0)).tolist() if k != j]
-    return InputError(
-        f"`{name}` has {cells[row, j]} in row {rows[row]}, column {names[j] if names else j!r}"
-        f"{f', and more in the columns {others[:20]}' if others else ''}; "
-        "drop or fill cells that are missing or infinite"
-    )
 
 
 def _is_single(array: HostArray) -> bool:

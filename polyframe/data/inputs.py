@@ -1,4 +1,4 @@
-"""Reading data as people hold it, once, at the public edge."""
+"""Reading the numeric arguments and the settings of operators and fits."""
 
 import operator
 from collections.abc import Collection
@@ -10,12 +10,11 @@ from polyframe.backend.arrays import Array, HostArray, has_float64
 from polyframe.backend.base import Backend
 from polyframe.backend.choice import host, move, owner
 from polyframe.data import frames
+from polyframe.data.checks import bad_cell, check_size
 from polyframe.data.columns import NUMBER, Column
-from polyframe.data.frames import on_host as on_host
 from polyframe.errors import InputError
 
 _READY = (np.dtype(np.float64), np.dtype(np.float32))
-_LARGEST = 1e60
 
 
 def read(data: Any, name: str) -> tuple[Array, Backend]:
@@ -48,32 +47,11 @@ def training(data: Any, name: str, backend: Backend, squared: bool = False) -> A
     array = move(array, source, backend)
     array = xp.astype(array, array.dtype, copy=True)
     if not np.isfinite(largest := backend.largest(xp.abs(array))):
-        raise not_finite(backend.to_numpy(backend.detach(array)), name)
+        cells = backend.to_numpy(backend.detach(array))
+        raise bad_cell(cells, ~np.isfinite(cells), name)
     if squared:
         check_size(largest, name)
     return array
-
-
-def check_size(largest: float, name: str) -> None:
-    """Refuse a table whose powers would leave the range of float64."""
-    if largest and not 1 / _LARGEST <= largest <= _LARGEST:
-        raise InputError(
-            f"the largest size in `{name}` is {largest:.1e}, and must be between "
-            f"{1 / _LARGEST:.0e} and {_LARGEST:.0e}; drop cells that mark missing data, or change "
-            "the units"
-        )
-
-
-def not_finite(cells: Array, name: str, rows: Array = None) -> InputError:
-    """Name the first bad cell of a host array, whose rows may have other numbers."""
-    index = tuple(int(i) for i in np.argwhere(~np.isfinite(cells))[0])
-    row = index[max(len(index) - 2, 0)]
-    column = f", column {index[-1]}" if len(index) > 1 else ""
-    member = f" of stack member {index[:-2]}" if len(index) > 2 else ""
-    return InputError(
-        f"`{name}` has {cells[index]} in row {row if rows is None else rows[row]}{column}{member}; "
-        "drop or fill cells that are missing or infinite"
-    )
 
 
 def table(data: Any, name: str, backend: Backend) -> Array:
@@ -82,29 +60,6 @@ def table(data: Any, name: str, backend: Backend) -> Array:
     if array.ndim > 2:
         raise InputError(f"`{name}` has shape {tuple(array.shape)}; it must be (rows, columns)")
     return as_matrix(training(source.detach(array), name, backend, squared=True))
-
-
-def examples(X: Any, Y: Any, backend: Backend) -> tuple[Array, Array]:
-    """Read the two tables of a fit, which have a row for each example."""
-    X, Y = table(X, "X", backend), table(Y, "Y", backend)
-    same_rows(X, Y, "X", "Y")
-    return X, Y
-
-
-def same_rows(X: Array, Y: Array, *names: str) -> None:
-    """Check that two tables have equally many rows."""
-    if X.shape[0] != Y.shape[0]:
-        sizes = f"`{names[0]}` has {X.shape[0]} rows and `{names[1]}` {Y.shape[0]}"
-        raise InputError(f"{sizes}; they must agree")
-
-
-def row_weights(data: Any, rows: int) -> Array:
-    """Read the weights of a fit, as a ``(rows, 1)`` host array."""
-    weights, source = read(1.0 if data is None else data, "weights")
-    weights = per_row(source.detach(weights), "weights", rows, host())
-    if weights.min() < 0 or weights.max() == 0:
-        raise InputError("`weights` must not be negative, nor all zero")
-    return np.broadcast_to(weights, (rows, 1))
 
 
 def read_scale(scale: Any, inputs: int, rules: Collection[str]) -> str | Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from polyframe.backend.arrays import Array, HostArray
 from polyframe.data import Schema
-from polyframe.data.inputs import on_host
+from polyframe.data.frames import on_host
 from polyframe.errors import InputError
 from polyframe.fitting.explanations import Explainer, Shortcut
 from polyframe.operators.base import FUNCTION, Function

@@ -29,6 +29,11 @@ def operators():
         "cascade": pf.Cascade([package, pf.Package(few, y[:30], kernel=pf.Kernel.classical(3))]),
         "domain": pf.Domain(few, dim=2, radius=0.4, weight=lambda rho: 1 - rho**3),
         "spline": pf.fit_spline(frame[:40], y[:40]),
+        "table": pf.fit_spline(
+            {"day": pd.to_timedelta(X[:40, 0], "s"), "id": pd.Categorical(np.arange(40) % 3)},
+            pd.Series(y[:40], name="rain"),
+            periods={"day": 2},
+        ),
         "patchwork": pf.load(Path(__file__).parent / "format-1" / "patchwork.safetensors"),
         "regressor": pf.fit_cascade(frame, y[:200], widths=[3], epochs=3, members=1),
         "blend": pf.fit_cascade(
