@@ -73,6 +73,29 @@ class Cells:
         children = np.sort(np.concatenate([self.left, self.right, [0]]))
         nodes = np.arange(-leaves, self.left.shape[0])
         require(np.array_equal(children, nodes), "the cells do not form a tree")
+        self._check_cover()
+
+    def _check_cover(self) -> None:
+        """Descend the tree, with the corners of each node's box: every point must reach a bump."""
+        nodes = np.zeros(1, np.int64)
+        low = np.full((1, self.low.shape[1]), -np.inf)
+        high = -low
+        for axis, width in self.splits:
+            plane, margin = self.plane[nodes], self.margin[nodes]
+            ends = np.clip([low[:, axis], high[:, axis]], *self.box[:, axis])
+            require(
+                np.all(np.abs(ends - plane) - width < margin), "a branch misses part of its box"
+            )
+            below, above = high.copy(), low.copy()
+            below[:, axis] = above[:, axis] = plane
+            nodes = np.r_[self.left[nodes], self.right[nodes]]
+            low, high = np.r_[low, above], np.r_[below, high]
+            leaf = nodes < 0
+            bumps = -1 - nodes[leaf]
+            covered = (self.low[bumps] <= low[leaf]) & (self.high[bumps] >= high[leaf])
+            require(covered.all(), "a bump misses part of its leaf")
+            nodes, low, high = nodes[~leaf], low[~leaf], high[~leaf]
+        require(not len(nodes), "the tree is deeper than its splits")
 
     def cover(self, xp: Namespace, X: Array) -> tuple[Array, Array, Array]:
         """Find the rows of ``(r, n)`` X that each leaf's bump reaches.

@@ -126,6 +126,8 @@ class Package(RandomFunction):
         stack = common_stack(centres=self._centres.shape[:-2], values=self._values.shape[:-2])
         require(stack == self._stack == self._weights.shape[:-2], "a package's stacks differ")
         require(self._frame.origin.shape[:-2] == self._centres.shape[:-2], "its frame is another's")
+        with np.errstate(over="ignore"):
+            require(np.abs(self._frame(self._centres)).max() < 1e30, "its centres leave its frame")
         terms = tail_terms(self.inputs, self._degree)
         require(self._beta.shape[-2] == terms, "a package's tail does not suit its kernel")
         require(self._weights.shape[-2] == self._equations.rows, "a package's weights are too few")
