@@ -56,6 +56,10 @@ class Blocks:
         own = np.split(rows, np.searchsorted(rows, self.starts[1:-1]))
         return self.gathered(map(delayed(_numbered), self.parts, own))
 
+    def heading(self) -> Dataset:
+        """A data set like the parts, with no rows."""
+        return self.gathered([delayed(taken)(self.parts[0], np.arange(0))])
+
     def gathered(self, parts: Iterable[Delayed]) -> Dataset:
         """Compute some rows of the parts, and join them in memory."""
         data = joined(compute(*parts))

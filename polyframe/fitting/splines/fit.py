@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from polyframe.backend.base import Backend
-from polyframe.data import read_dataset
+from polyframe.data import Dataset, read_dataset
+from polyframe.data.frames import is_lazy
 from polyframe.fitting.splines.assembly import assembled, pieces
 from polyframe.fitting.splines.bounds import Bounds
 from polyframe.fitting.splines.building import Job
@@ -92,31 +93,37 @@ def fit_spline(
     >>> model([[0.5, 0.3]]).round(1), round(model.report.noise, 2)
     (array([1.3]), 0.1)
     """
-    data = read_dataset(
-        X,
-        Y,
-        weights=weights,
-        groups=groups,
-        lonlat=lonlat,
-        periods=periods,
-        backend=backend,
-        missing_outputs=True,
-    )
-    rows = Rows.of(data)
-    request = Request.read(kernel, smoothing, scale, rows.encoder)
-    if gradients is not None:
-        request = request.with_gradients(kernel, gradient_smoothing)
-        rows = replace(rows, slopes=Slopes.read(gradients, X, data))
+    read = {"weights": weights, "groups": groups, "lonlat": lonlat, "periods": periods}
+    read |= {"backend": backend, "missing_outputs": True}
+    blocks = None
+    if is_lazy(X) and gradients is None:
+        from polyframe.data.blocks import read_blocks
+
+        blocks = read_blocks(X, Y, **read)
+    data = read_dataset(X, Y, **read) if blocks is None else blocks.heading()
     limits = None
     if bounds is not None:
         limits = Bounds.read(bounds, data)
         limits.check(data)
 
-    job = Job(data.backend, seed, progress)
-    automatic = request.smoothing is None
-    with data.backend.scope():
+    def fit(data: Dataset) -> Fitted:
+        rows = Rows.of(data)
+        request = Request.read(kernel, smoothing, scale, rows.encoder)
+        if gradients is not None:
+            request = request.with_gradients(kernel, gradient_smoothing)
+            rows = replace(rows, slopes=Slopes.read(gradients, X, data))
+        job = Job(data.backend, seed, progress)
+        automatic = request.smoothing is None
         found = list(pieces(rows, np.arange(data.Y.shape[1]), request, automatic, job))
-        fitted = Fitted(rows, *assembled(found, data.rows, data.flat, seed))
+        return Fitted(rows, *assembled(found, data.rows, data.flat, seed))
+
+    with data.backend.scope():
+        if blocks is None:
+            fitted = fit(data)
+        else:
+            from polyframe.fitting.splines.cluster.fit import fit_blocks
+
+            fitted = fit_blocks(blocks, fit, limits, np.array_equal(smoothing, 0), seed)
         model = SplineModel(fitted, schema=data.schema, single=data.single, bounds=limits)
     warn_of_outliers(model.report)
     return model

@@ -119,8 +119,8 @@ def warn_of_outliers(report: SplineReport) -> None:
     if len(outliers := report.outliers):
         named = ", ".join(map(str, outliers[:_NAMED])) + ", ..." * (len(outliers) > _NAMED)
         warnings.warn(
-            f"left out {len(outliers):,} of {len(report.all_residuals):,} rows, whose place or "
-            f"value is far from all others around it: {named}. `report.outliers` lists them; pass "
-            "a number for `smoothing` to keep them",
+            f"left out {len(outliers):,} of the rows, whose place or value is far from all others "
+            f"around it: {named}. `report.outliers` lists them; pass a number for `smoothing` to "
+            "keep them",
             stacklevel=3,
         )
