@@ -69,8 +69,8 @@ class Blocks:
         )
 
 
-def taken(data: Dataset, chosen: HostArray) -> Dataset:
-    """Some rows of a part, by position or by mask."""
+def taken(data: Dataset, chosen: HostArray | slice) -> Dataset:
+    """Some rows of a part."""
     arrays = {name: getattr(data, name) for name in _BY_ROW}
     return replace(data, **{name: a[chosen] for name, a in arrays.items() if a is not None})
 

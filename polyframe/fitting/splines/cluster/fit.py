@@ -2,13 +2,12 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from dask.delayed import delayed
 
-from polyframe.backend.arrays import HostArray
 from polyframe.backend.memory import require_memory
 from polyframe.backend.multipole import MAX_INPUTS
 from polyframe.data import Dataset
@@ -17,9 +16,9 @@ from polyframe.fitting.encoders import PlainEncoder
 from polyframe.fitting.splines.bins import MOST_INPUTS
 from polyframe.fitting.splines.bounds import Bounds
 from polyframe.fitting.splines.cluster.anchors import Anchors
-from polyframe.fitting.splines.cluster.cells import Cells, averaged, rows_in
+from polyframe.fitting.splines.cluster.averaging import Averaging
+from polyframe.fitting.splines.cluster.cells import rows_in
 from polyframe.fitting.splines.cluster.grid import Grid
-from polyframe.fitting.splines.cluster.suspects import Suspects
 from polyframe.fitting.splines.cluster.windows import with_windows
 from polyframe.fitting.splines.refits import Fitted
 
@@ -83,40 +82,31 @@ class _Procedure:
         if count <= most and not may_have_grid:
             return _fit_all_rows(blocks, self._fit, count)
 
-        pilot = taken(sample, np.arange(0, len(sample.X), -(-len(sample.X) // _SAMPLE)))
+        pilot = taken(sample, slice(None, None, -(-len(sample.X) // _SAMPLE)))
         fitted = self._fit(_renumbered(with_windows(blocks, pilot) if may_have_grid else pilot))
-        suspects, used = Suspects.of(sample, fitted.report), 0
+        used = 0
         while grid := Grid.unresolved(fitted, sample, count):
             filled = grid.filled(sample, count)
             if filled < _TOO_COARSE * used:
                 return fitted
             if filled > most:
                 break
-            fitted, used = self._on_grid(grid, suspects), filled
+            fitted, used = self._on_cells(grid, filled, fitted), filled
 
         if count <= most:
             return _fit_all_rows(blocks, self._fit, count)
         if features > MAX_INPUTS:
-            return self._on_anchors(fitted, suspects)
+            return self._on_anchors(fitted)
         _warn_of_detail(most, "that is all that memory holds")
-        return self._on_grid(Grid.of_at_most(most, fitted, sample, count), suspects)
+        return self._on_cells(Grid.of_at_most(most, fitted, sample, count), most, fitted)
 
-    def _on_grid(self, grid: Grid, suspects: Suspects) -> Fitted:
-        division = _Division(grid, suspects)
-        cells, wild = self._averaged(division, grid.filled(self._sample, self._count))
-        return self._of_cells(division, cells, wild)
-
-    def _on_anchors(self, fitted: Fitted, suspects: Suspects) -> Fitted:
+    def _on_anchors(self, fitted: Fitted) -> Fitted:
         """Double the number of cells for as long as the error falls."""
-        size, error = _FEWEST_ANCHORS, np.inf
+        blocks, size, error = self._blocks, _FEWEST_ANCHORS, np.inf
         while size <= _MOST_IN_MANY_INPUTS:
-            anchors = Anchors(
-                self._blocks.sample(size * self._blocks.rows // self._count, self._seed + size),
-                fitted,
-            )
-            division = _Division(anchors, suspects)
-            cells, wild = self._averaged(division, size)
-            fitted = self._of_cells(division, replace(cells, data=anchors.restored(cells)), wild)
+            rows = blocks.sample(size * blocks.rows // self._count, self._seed + size)
+            anchors = Anchors(fitted.rows.encoder, fitted.report.settings[0].metric, rows.X)
+            fitted = self._on_cells(anchors, size, fitted)
             previous, error = error, fitted.report.loo_errors
             if np.all(error > (1 - _LEAST_GAIN) * previous):
                 return fitted
@@ -124,17 +114,14 @@ class _Procedure:
         _warn_of_detail(_MOST_IN_MANY_INPUTS, f"more would be too slow in over {MAX_INPUTS} inputs")
         return fitted
 
-    def _averaged(self, division: "_Division", expected: int) -> tuple[Cells, HostArray]:
-        """The cells without wild rows, and the keys of those."""
-        columns = self._sample.X.shape[1] + 2 * self._sample.Y.shape[1] + 3
-        return division.suspects.judged(averaged(self._blocks, division.cells, expected * columns))
-
-    def _of_cells(self, division: "_Division", cells: Cells, wild: HostArray) -> Fitted:
-        """Fit the means, and make the report speak of the caller's rows."""
+    def _on_cells(self, space: Grid | Anchors, expected: int, earlier: Fitted) -> Fitted:
+        """Fit the cells' values, and make the report speak of the caller's rows."""
+        averaging = Averaging(space, self._sample, earlier)
+        cells, wild = averaging(self._blocks, expected)
         fitted = self._fit(_renumbered(cells.data))
         report = fitted.report
         wild = np.r_[wild, cells.keys[report.outliers]]
-        outliers = rows_in(self._blocks, division.keys, wild)
+        outliers = rows_in(self._blocks, averaging.keys, wild)
 
         # A row errs by its cell's error, and by the noise that its cell's mean has lost.
         counted = np.ones(len(cells), bool)
@@ -150,21 +137,6 @@ class _Procedure:
         residuals[free] = report.all_residuals[rows.numbers]
         report = replace(report, loo_errors=loo_errors, all_residuals=residuals, outliers=outliers)
         return replace(fitted, rows=replace(rows, numbers=free), report=report)
-
-
-@dataclass(frozen=True, eq=False)
-class _Division:
-    """What the workers do with each block."""
-
-    space: Grid | Anchors
-    suspects: Suspects
-
-    def keys(self, part: Dataset) -> HostArray:
-        return self.suspects.keys(part, self.space.keys(part))
-
-    def cells(self, part: Dataset) -> Cells:
-        values = self.space.unexplained(part) if isinstance(self.space, Anchors) else part
-        return Cells.of(values, self.keys(part))
 
 
 def _renumbered(data: Dataset) -> Dataset:

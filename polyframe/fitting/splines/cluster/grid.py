@@ -11,7 +11,7 @@ from polyframe.fitting.splines.bins import cell_keys, cell_width
 from polyframe.fitting.splines.refits import Fitted
 from polyframe.fitting.splines.settings import Metric
 
-_FEWEST, _LOSS = 3000, 0.003
+_FEWEST, _LOSS = 3000, 0.002
 """Finer than the fit's own bins, for the settings that size these cells may yet change."""
 _SECTORS = 8
 
@@ -64,6 +64,10 @@ class Grid:
         if schema.lonlat:
             columns.append(data.X[:, schema.lonlat[0]] * (_SECTORS / 360))
         return cell_keys(np.column_stack([*columns, np.isnan(data.Y)]), 1.0)
+
+    def middles(self, keys: HostArray, means: HostArray) -> HostArray:
+        """Where cells lie: at the means of their rows' X."""
+        return means
 
     def filled(self, sample: Dataset, count: int) -> int:
         """How many cells `count` rows will fill, by Chao's estimate from a sample of them."""
