@@ -1,5 +1,7 @@
 """Dask and torchrun, with real local processes."""
 
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +16,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import polyframe as pf
 
 EXAMPLE = Path(__file__).parents[1] / "docs/examples/data_parallel.py"
+
+
+def wave(X):
+    return np.sin(6 * X[:, 0]) * np.cos(4 * X[:, 1])
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +54,37 @@ def test_a_small_dask_array_gives_the_usual_spline(cluster, field):
     centres, values, X = field
     lazy = pf.fit_spline(da.from_array(centres, 9), da.from_array(values, 11))
     assert_array_equal(lazy(X), pf.fit_spline(centres, values)(X))
+
+
+def test_workers_too_small_for_the_data_fit_it_though_one_is_killed(tmp_path, random):
+    visits, limit, rows = tmp_path / "visits", 420e6, 6_000_000
+
+    def killing(block, block_id=None):
+        """The fourth pass over the rows is the one that averages them."""
+        if block_id == (30, 0):
+            with visits.open("a") as file:
+                file.write(".")
+            if len(visits.read_text()) == 4:
+                os.kill(os.getpid(), signal.SIGKILL)
+        return block
+
+    source = da.random.default_rng(0)
+    X = source.random((rows, 2), chunks=(100_000, 2))
+    Y = wave(X)[:, None] + source.normal(0, 1, (rows, 7), chunks=(100_000, 7))
+    Y = Y.map_blocks(killing, meta=np.empty((0, 7)))
+    assert X.nbytes + Y.nbytes > limit
+    settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with LocalCluster(host="127.0.0.1", memory_limit=limit, **settings) as workers:
+        with Client(workers) as client:
+            client.wait_for_workers(2)
+            before = set(client.run(os.getpid).values())
+            model = pf.fit_spline(X, Y)
+            assert len(before - set(client.run(os.getpid).values())) == 1
+
+    queries = random.random((2000, 2))
+    assert np.std(model(queries) - wave(queries)[:, None]) < 0.004  # 1e5 rows give 0.018
+    assert_allclose(model.report.noise, 1, rtol=0.05)
+    assert len(model.centres) < 20_000
 
 
 def test_two_ranks_train_as_one(tmp_path):

@@ -69,6 +69,12 @@ def build_part(rows: Rows, sites: Sites, settings: Settings, job: Job) -> Built:
     offset = np.average(centres.Y, axis=0, weights=centres.weights)
     package, settings = solve(centres, settings, offset, job)
     validator.settings = settings
+    if labels is not None:
+        # A bin's mean is not the value at its centroid, and neighbouring bins err alike.
+        means = replace(sites, Y=package(places)).merged(labels).Y
+        curvature = means - package(validator.places)
+        validator.sites = centres = replace(centres, Y=centres.Y - curvature)
+        package = package.with_values(centres.Y - offset)
     calibration, findings = validator.validate(package, rows, None if labels is None else sites)
     part = Part(
         carried(settings, backend.asarray),
