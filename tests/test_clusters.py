@@ -74,12 +74,11 @@ def test_workers_too_small_for_the_data_fit_it_though_one_is_killed(tmp_path, ra
     Y = Y.map_blocks(killing, meta=np.empty((0, 7)))
     assert X.nbytes + Y.nbytes > limit
     settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
-    with LocalCluster(host="127.0.0.1", memory_limit=limit, **settings) as workers:
-        with Client(workers) as client:
-            client.wait_for_workers(2)
-            before = set(client.run(os.getpid).values())
-            model = pf.fit_spline(X, Y)
-            assert len(before - set(client.run(os.getpid).values())) == 1
+    workers = LocalCluster(host="127.0.0.1", memory_limit=limit, **settings)
+    with workers, Client(workers) as client:
+        before = set(client.run(os.getpid).values())
+        model = pf.fit_spline(X, Y)
+        assert len(before - set(client.run(os.getpid).values())) == 1
 
     queries = random.random((2000, 2))
     assert np.std(model(queries) - wave(queries)[:, None]) < 0.004  # 1e5 rows give 0.018

@@ -47,6 +47,11 @@ class Fitted:
 def read_values(fitted: Fitted, Y: Any, weights: Any, gradients: Any) -> tuple[Dataset, Rows]:
     """Check other values for the same rows."""
     rows, count = fitted.rows, fitted.count
+    if rows.averaged:
+        raise InputError(
+            "the model was fitted on Dask, and keeps only the means of cells; call fit_spline "
+            "again, with the report's `kernel`, `smoothing` and `metric` to keep its settings"
+        )
     places = np.zeros((count, rows.X.shape[1]))
     places[rows.numbers] = rows.X
     known = np.zeros(count)

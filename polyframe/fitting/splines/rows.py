@@ -9,7 +9,7 @@ from polyframe.backend.arrays import HostArray
 from polyframe.data import Dataset
 from polyframe.fitting.encoders import PlainEncoder
 from polyframe.fitting.splines.slopes import Slopes
-from polyframe.storage import Floats, Integers, Maybe, Nested, Number, stored
+from polyframe.storage import Flag, Floats, Integers, Maybe, Nested, Number, stored
 
 _EVEN_PLACES = 1000
 
@@ -25,6 +25,7 @@ _EVEN_PLACES = 1000
     rounding=Number(least=0),
     cell_weights=Maybe(Floats("N m", least=0)),
     slopes=Maybe(Nested(Slopes, "m n")),
+    averaged=Flag(default=False),
 )
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -42,6 +43,8 @@ class Rows:
         ``(N, m)``, if cells have their own. Each of the `weights` is then its row's largest.
     slopes
         Gradients that were observed as well.
+    averaged
+        Whether these are means of the caller's rows, which stayed in Dask's blocks.
     """
 
     encoder: PlainEncoder
@@ -53,6 +56,7 @@ class Rows:
     rounding: float
     cell_weights: HostArray | None = None
     slopes: Slopes | None = None
+    averaged: bool = False
 
     @classmethod
     def of(cls, data: Dataset, encoder: PlainEncoder | None = None) -> "Rows":

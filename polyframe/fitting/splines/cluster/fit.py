@@ -19,7 +19,7 @@ from polyframe.fitting.splines.cluster.anchors import Anchors
 from polyframe.fitting.splines.cluster.averaging import Averaging
 from polyframe.fitting.splines.cluster.cells import rows_in
 from polyframe.fitting.splines.cluster.grid import Grid
-from polyframe.fitting.splines.cluster.windows import with_windows
+from polyframe.fitting.splines.cluster.windows import leaves_detail, with_windows
 from polyframe.fitting.splines.refits import Fitted
 
 _SAMPLE = 12_000
@@ -28,6 +28,8 @@ _FEW_ROWS = 30_000
 _SIZING_SAMPLE = 100_000
 _TOO_COARSE = 3
 """Cells are made again if the fit on them asks for so many times more."""
+_REFINEMENT = 16
+"""So many times more are tried if the fit is blind to detail that the windows show."""
 _MOST_IN_MANY_INPUTS = 100_000
 _FEWEST_ANCHORS = 12_500
 _LEAST_GAIN = 0.005
@@ -83,15 +85,17 @@ class _Procedure:
             return _fit_all_rows(blocks, self._fit, count)
 
         pilot = taken(sample, slice(None, None, -(-len(sample.X) // _SAMPLE)))
-        fitted = self._fit(_renumbered(with_windows(blocks, pilot) if may_have_grid else pilot))
-        used = 0
-        while grid := Grid.unresolved(fitted, sample, count):
-            filled = grid.filled(sample, count)
+        pilot = with_windows(blocks, pilot) if may_have_grid else pilot
+        fitted = self._fit(_renumbered(pilot))
+        grid, used = Grid.unresolved(fitted, sample, count), 0
+        while grid and (filled := grid.filled(sample, count)) <= min(most, count / 2):
             if filled < _TOO_COARSE * used:
                 return fitted
-            if filled > most:
-                break
             fitted, used = self._on_cells(grid, filled, fitted), filled
+            if leaves_detail(fitted, pilot):
+                grid = Grid.of_at_most(_REFINEMENT * used, fitted, sample, count)
+            else:
+                grid = Grid.unresolved(fitted, sample, count)
 
         if count <= most:
             return _fit_all_rows(blocks, self._fit, count)
@@ -136,7 +140,7 @@ class _Procedure:
         residuals = np.full((free[-1] + 1, len(lost)), np.nan)
         residuals[free] = report.all_residuals[rows.numbers]
         report = replace(report, loo_errors=loo_errors, all_residuals=residuals, outliers=outliers)
-        return replace(fitted, rows=replace(rows, numbers=free), report=report)
+        return replace(fitted, rows=replace(rows, numbers=free, averaged=True), report=report)
 
 
 def _renumbered(data: Dataset) -> Dataset:

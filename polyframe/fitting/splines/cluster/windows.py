@@ -11,15 +11,20 @@ import numpy as np
 from dask.delayed import delayed
 
 from polyframe.backend.arrays import HostArray
+from polyframe.backend.choice import host
 from polyframe.data import Dataset, spreads
 from polyframe.data.blocks import Blocks, joined, taken
 from polyframe.fitting.encoders import PlainEncoder
 from polyframe.fitting.splines.cluster.reduction import reduced
+from polyframe.fitting.splines.model import SplineModel
+from polyframe.fitting.splines.refits import Fitted
 
 _MIDDLES = 12
 _ROWS = 12_000
 """In all the windows."""
 _THINNING = 6
+_NEIGHBOURS = 8
+_SIGNIFICANT = 5
 
 
 def with_windows(blocks: Blocks, sample: Dataset) -> Dataset:
@@ -32,6 +37,21 @@ def with_windows(blocks: Blocks, sample: Dataset) -> Dataset:
     found = reduced(windows.rows, [delayed(windows.rows)(part) for part in blocks.parts])
     both = joined([sample, blocks.gathered([found])])
     return taken(both, np.unique(numbers(both), return_index=True)[1])
+
+
+def leaves_detail(fitted: Fitted, sample: Dataset) -> bool:
+    """Whether the residuals of near rows go together (Moran's I), in a sample with windows."""
+    model = SplineModel(fitted, schema=sample.schema, single=False, bounds=None).to(host())
+    residuals = np.nan_to_num(sample.Y - model.block_values(sample.X)) * np.sqrt(sample.weights)
+    limit = 3 * np.quantile(np.abs(residuals), 0.9, axis=0)
+    residuals = np.clip(residuals, -limit, limit)
+    places = fitted.report.settings[0].metric(fitted.rows.encoder.encode(np, sample.X))
+    near = host().search(places)(places, _NEIGHBOURS + 1)
+    apart = (places[near] != places[:, None]).any(axis=2)  # a copy of a row says nothing
+    around = np.einsum("rc,rcm->rm", apart / _NEIGHBOURS, residuals[near])
+    chance = math.sqrt(2 / (_NEIGHBOURS * len(places)))
+    shared = np.sum(residuals * around, axis=0)
+    return bool(np.any(shared > _SIGNIFICANT * chance * np.sum(residuals**2, axis=0)))
 
 
 def numbers(data: Dataset) -> HostArray:
