@@ -16,6 +16,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 import polyframe as pf
 
 EXAMPLE = Path(__file__).parents[1] / "docs/examples/data_parallel.py"
+LOCAL = {
+    "host": "127.0.0.1",
+    "n_workers": 2,
+    "threads_per_worker": 1,
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},  # any free port
+}
 
 
 def wave(X):
@@ -24,8 +31,7 @@ def wave(X):
 
 @pytest.fixture(scope="module")
 def cluster():
-    settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
-    with LocalCluster(host="127.0.0.1", **settings) as workers, Client(workers):
+    with LocalCluster(**LOCAL) as workers, Client(workers):
         yield
 
 
@@ -73,8 +79,7 @@ def test_workers_too_small_for_the_data_fit_it_though_one_is_killed(tmp_path, ra
     Y = wave(X)[:, None] + source.normal(0, 1, (rows, 7), chunks=(100_000, 7))
     Y = Y.map_blocks(killing, meta=np.empty((0, 7)))
     assert X.nbytes + Y.nbytes > limit
-    settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
-    workers = LocalCluster(host="127.0.0.1", memory_limit=limit, **settings)
+    workers = LocalCluster(memory_limit=limit, **LOCAL)
     with workers, Client(workers) as client:
         before = set(client.run(os.getpid).values())
         model = pf.fit_spline(X, Y)

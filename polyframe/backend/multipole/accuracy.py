@@ -8,16 +8,20 @@ from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.multipole.pairs import direct_sum
 from polyframe.backend.multipole.passes import Field, Passes
 
-_MARGIN = 4
-"""The sample's error must be this many times under that allowed, for it is not the largest."""
+_AIM = 9
+"""After a miss, the sample's error is brought so many times under that allowed."""
 _ATTEMPTS = 4
 _EPS = float(np.finfo(np.float64).eps)
 
 
 class Sample:
-    """Some targets of a tree, at which its fields are checked."""
+    """Some targets of a tree, at which its fields are checked.
 
-    def __init__(self, passes: Passes, X: HostArray) -> None:
+    A field passes if its error there is `margin` times under that allowed.
+    """
+
+    def __init__(self, passes: Passes, X: HostArray, margin: float) -> None:
+        self._margin = margin
         self._passes = passes
         self._placement = passes.tree.place(X)
         self._X = passes.backend.asarray(X[self._placement.order])
@@ -50,11 +54,11 @@ class Sample:
             for derivative, limit in limits.items():
                 found = to_numpy(passes.sums(field, self._X, self._placement, derivative))
                 errors = largest(_defined(found) - exact[derivative])
-                excess = max(excess, _MARGIN * float((errors / limit).max()))
-            if excess <= 1:
+                excess = max(excess, float((errors / limit).max()))
+            if excess * self._margin <= 1:
                 self._strictness = strictness
                 return field
-            strictness *= 3 * excess
+            strictness *= _AIM * excess
         return None
 
     def _rounding(self, norms: HostArray, exact: HostArray, derivative: int) -> HostArray:
@@ -63,7 +67,7 @@ class Sample:
         distances = self._passes.tree.cube.side * np.array([[0.125, 0.25, 0.5, 1.0]])
         phi = backend.to_numpy(backend.radial(radial, backend.asarray(distances**2)))
         terms = np.abs(phi * (4 / distances) ** derivative).max() * norms
-        return np.asarray(_MARGIN * _EPS * (16 * terms + 256 * largest(exact)) + 1e-150)
+        return np.asarray(_EPS * (64 * terms + 1024 * largest(exact)) + 1e-150)
 
 
 def largest(sums: HostArray) -> HostArray:

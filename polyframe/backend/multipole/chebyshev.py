@@ -4,7 +4,8 @@ Terms are listed by rising degree, so a shorter expansion is the start of a long
 """
 
 import math
-from functools import cache
+import operator
+from functools import cache, reduce
 
 import numpy as np
 from array_api_compat import device
@@ -86,11 +87,13 @@ def coefficients(values: HostArray) -> HostArray:
 
 def halving(n: int, size: int) -> HostArray:
     """The matrix whose column j expands term j on the upper half of the box, along every axis."""
-    upper_half = chebyshev.chebvander((nodes(size) + 1) / 2, size - 1)
-    one_axis = np.triu(_from_values(size) @ upper_half)
-    one_axis[:, 0] = np.arange(size) == 0  # exactly, for the constant term may be far the largest
-    factors = [np.take(one_axis[own], own, axis=1) for own in degrees(n, size).T]
-    return math.prod(factors[1:], start=factors[0])
+    # The recurrence is exact in binary, so the matrix of a smaller size is a corner of this one.
+    halves = [np.array([1.0]), np.array([0.5, 0.5])]
+    while len(halves) < size:
+        halves.append(chebyshev.chebsub(chebyshev.chebmul([1, 1], halves[-1]), halves[-2]))
+    one_axis = np.column_stack([np.pad(half, (0, size - len(half))) for half in halves])
+    factors = (np.take(one_axis[own], own, axis=1) for own in degrees(n, size).T)
+    return reduce(operator.imul, factors)
 
 
 @cache

@@ -13,7 +13,8 @@ from polyframe.backend.multipole.steps import Summing
 from polyframe.backend.multipole.tree import Anywhere, Cube, Tree, cheapest_tree, inverse
 from polyframe.backend.radial import Radial
 
-_SAMPLE = 128
+_SAMPLE, _MARGIN = 128, 4
+"""The sample's error must be so many times under that allowed, for it is not the largest."""
 _ROWS = 10**6
 """The trees are shaped for so many queries, or for as many as there are centres."""
 _GROWTH = 8
@@ -151,7 +152,7 @@ class _Shell:
     def __init__(self, passes: Passes, weights: Array, error: HostArray) -> None:
         self.passes = passes
         self._weights, self._error = weights, error
-        self._sample = Sample(passes, _corners(passes.tree))
+        self._sample = Sample(passes, _corners(passes.tree), _MARGIN)
         self._values = self._sample.exact(weights, 0)
         self._fields: dict[int, Field | None] = {}
 

@@ -9,7 +9,8 @@ each axis, and offsets that differ by mirroring or by a swap of axes share their
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -62,15 +63,19 @@ class _Basis:
 class FarKernel:
     """phi between boxes of one width at each of the `far_offsets`, to about an absolute `error`.
 
+    Offsets that pass the `widest` along some axis are left out.
+
     Attributes
     ----------
     by_degree
         The largest Chebyshev coefficient of each degree in a far point's field.
     """
 
-    def __init__(self, phi: Phi, n: int, width: float, error: float) -> None:
+    def __init__(self, phi: Phi, widest: tuple[int, ...], width: float, error: float) -> None:
         self.error = error
-        self._n = n
+        self._widest = widest
+        self._n = n = len(widest)
+        self._factor = 1.0
         self._phi = phi
         self._radius = width / 2  # a box is [-1, 1]^n
         self._cuts: dict[tuple[float, int], FarField] = {}
@@ -88,15 +93,25 @@ class FarKernel:
         bases = self._find_bases(fine)
         self._lay_out(bases, error)
 
+    def scaled(self, factor: float) -> "FarKernel":
+        """The kernel of ``factor * phi``. It shares these matrices."""
+        other = copy(self)
+        other.error, other.floor = factor * self.error, factor * self.floor
+        other.by_degree, other._factor = factor * self.by_degree, factor * self._factor
+        other._cuts = {}
+        return other
+
     def within(self, error: float, size: int) -> FarField:
         """The shortest products for a larger error, between expansions of this size."""
         if (error, size) not in self._cuts:
             terms = chebyshev.term_count(self._n, size)
-            rank = int((self._importance > error / 2).sum())
+            unscaled = error / self._factor
+            rank = int((self._importance > unscaled / 2).sum())
+            expand = self._expand.cut(rank, terms)
             self._cuts[error, size] = FarField(
                 self._compress.cut(terms, rank),
-                self._interact.above(_SLACK * error).cut(rank, rank),
-                self._expand.cut(rank, terms),
+                self._interact.above(_SLACK * unscaled).cut(rank, rank),
+                replace(expand, column_signs=self._factor * expand.column_signs),
             )
         return self._cuts[error, size]
 
@@ -156,6 +171,8 @@ class FarKernel:
         parities, functions = np.divmod(order, longest)
 
         def matrix(offset: HostArray) -> HostArray:
+            if (offset > self._widest).any():
+                return np.zeros((1, 1))
             blocks, own = ascending(tuple(sorted(offset))), parities
             axes = tuple(np.argsort(offset, kind="stable").tolist())
             if axes != tuple(range(n)):

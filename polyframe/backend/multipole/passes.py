@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from dataclasses import dataclass
 
 import numpy as np
 
 from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.multipole import translations
 from polyframe.backend.multipole.chebyshev import term_count
-from polyframe.backend.multipole.far import LARGEST_SIZE, FarField, FarKernel, size_for
+from polyframe.backend.multipole.far import LARGEST_SIZE, FarField, size_for
+from polyframe.backend.multipole.levels import LevelKernels
 from polyframe.backend.multipole.pairs import near_sum
 from polyframe.backend.multipole.steps import Summing
 from polyframe.backend.multipole.tree import Placement, Tree
@@ -45,9 +45,8 @@ class Passes:
         self.backend, self.radial, self.tree = backend, radial, tree
         self.centres = self.sort(centres)
         self._steps = backend.multipole_steps()
-        self._kernels: dict[int, FarKernel] = {}
-        self._depths = [depth for depth, level in enumerate(tree.levels) if level.interacts]
-        self._first = min(self._depths, default=len(tree.levels))
+        self._kernels = LevelKernels(backend, radial, tree)
+        self._first = min(self._kernels.depths, default=len(tree.levels))
 
     def sort(self, rows: Array) -> Array:
         """Put rows that belong to the centres in the tree's order."""
@@ -131,59 +130,15 @@ class Passes:
 
     def _plan(self, errors: list[float]) -> tuple[list[int], dict[int, FarField]]:
         """The size of the expansions at each depth, and the matrices where there are far pairs."""
-        depths, kernels = self._depths, self._kernels
-        coarse = [d for d in depths if d not in kernels or kernels[d].error > errors[d]]
-        built = self.backend.map(lambda depth: self._far_kernel(depth, errors[depth]), coarse)
-        kernels.update(zip(coarse, built, strict=True))
+        kernels = self._kernels.within(errors)
 
         sizes, by_degree = [], np.zeros(LARGEST_SIZE)
         for depth, error in enumerate(errors):
             # On a box of half the width, the field from above has faster falling coefficients.
             by_degree = by_degree * 0.58 ** np.arange(LARGEST_SIZE)
-            if depth in depths:
+            if depth in kernels:
                 by_degree = np.maximum(by_degree, kernels[depth].by_degree)
             sizes.append(size_for(by_degree, error / 2) if depth >= self._first else 0)
         return sizes, {
-            depth: kernels[depth].within(errors[depth], sizes[depth]) for depth in depths
+            depth: kernels[depth].within(errors[depth], sizes[depth]) for depth in kernels
         }
-
-    def _far_kernel(self, depth: int, error: float) -> FarKernel:
-        """Errors come in steps, so that a kernel serves further weights, and further trees."""
-        radial, n = self.radial, self.tree.n
-        number = partial(_number, self.backend)
-        cutoff = None if radial.cutoff is None else number(radial.cutoff)
-        phi = _Phi(radial.order, radial.derivative, radial.degree, number(radial.shift), cutoff)
-        stepped = 4.0 ** math.floor(math.log2(error) / 2)
-        build = _kept_kernel if n < 3 else _new_kernel
-        return build(self.backend, phi, n, self.tree.levels[depth].width, stepped)
-
-
-@dataclass(frozen=True)
-class _Phi:
-    """A `Radial` without a stack, by value."""
-
-    order: float
-    derivative: int
-    degree: int
-    shift: float
-    cutoff: float | None
-
-
-def _number(backend: Summing, value: Array | float) -> float:
-    return float(value if isinstance(value, int | float) else backend.to_numpy(value).item())
-
-
-def _new_kernel(backend: Summing, phi: _Phi, n: int, width: float, error: float) -> FarKernel:
-    radial = Radial(phi.order, phi.derivative, degree=phi.degree, shift=phi.shift)
-    if phi.cutoff is not None:
-        radial = replace(radial, cutoff=backend.asarray(np.full((1, 1), phi.cutoff)))
-
-    def values(squared: HostArray) -> HostArray:
-        found = backend.radial(radial, backend.asarray(squared.reshape(1, -1)))
-        return np.require(backend.to_numpy(found), requirements="W").reshape(squared.shape)
-
-    return FarKernel(values, n, width, error)
-
-
-_kept_kernel = lru_cache(64)(_new_kernel)
-"""In up to two inputs a kernel takes under 2 MB."""

@@ -13,7 +13,7 @@ from polyframe.backend.multipole.steps import Summing
 from polyframe.backend.multipole.tree import Cube, Placement, cheapest_tree, inverse
 from polyframe.backend.radial import Radial
 
-_SAMPLE = 20
+_SAMPLE, _MARGIN = 20, 1.5
 _USES = 16
 """How many products the set-up is expected to serve."""
 _COLUMNS = 16
@@ -132,7 +132,7 @@ class _Fast:
         order = self._placement.order
         self._targets = self._passes.centres if same else backend.asarray(host_targets[order])
         self._unsort = backend.asarray(inverse(order))
-        self._sample = Sample(self._passes, host_targets[order[_spread(self._placement)]])
+        self._sample = Sample(self._passes, host_targets[order[_spread(self._placement)]], _MARGIN)
 
     def sums(
         self, weights: Array, tolerance: float, errors: Mapping[int, HostArray]

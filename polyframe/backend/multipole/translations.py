@@ -5,7 +5,6 @@ Between a box and its children they follow from the polynomials alone. `far` has
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -109,21 +108,26 @@ def _reach(matters: HostArray) -> HostArray:
 
 def to_parent(n: int, child_size: int, parent_size: int) -> Translation:
     """Moments about a box, from those about each of its children."""
-    size = max(child_size, parent_size)
     terms = chebyshev.term_count(n, child_size), chebyshev.term_count(n, parent_size)
-    return _halving(n, size + -size % 4, transposed=False).cut(*terms)
+    return _halvings(n, max(child_size, parent_size))[0].cut(*terms)
 
 
 def to_child(n: int, parent_size: int, child_size: int) -> Translation:
     """A polynomial on a box, expanded on each of its children."""
-    size = max(child_size, parent_size)
     terms = chebyshev.term_count(n, parent_size), chebyshev.term_count(n, child_size)
-    return _halving(n, size + -size % 4, transposed=True).cut(*terms)
+    return _halvings(n, max(child_size, parent_size))[1].cut(*terms)
 
 
-@lru_cache(16)
-def _halving(n: int, size: int, transposed: bool) -> Translation:
-    signs = chebyshev.mirror_signs(chebyshev.degrees(n, size), chebyshev.lattice(n, 2) == 0)
-    matrix = chebyshev.halving(n, size)
-    matrix = matrix.T if transposed else matrix
-    return Translation.of([matrix], np.zeros(2**n, np.int64), signs, signs)
+_longest: dict[int, tuple[int, list[Translation]]] = {}
+"""For each number of inputs, the largest size so far and its maps, which serve all smaller ones."""
+
+
+def _halvings(n: int, size: int) -> list[Translation]:
+    known, maps = _longest.get(n, (0, []))
+    if known < size:
+        size += -size % (2 if n == 3 else 16)
+        signs = chebyshev.mirror_signs(chebyshev.degrees(n, size), chebyshev.lattice(n, 2) == 0)
+        matrix, which = chebyshev.halving(n, size), np.zeros(2**n, np.int64)
+        maps = [Translation.of([own], which, signs, signs) for own in (matrix, matrix.T)]
+        _longest[n] = size, maps
+    return maps

@@ -193,9 +193,9 @@ class Level:
         return self.source_leaves.width
 
     @cached_property
-    def interacts(self) -> bool:
-        """Whether any target has a far source."""
-        return bool(self.far.max(initial=-1) >= 0)
+    def offsets(self) -> HostArray:
+        """Those of the `far_offsets` at which some target has a source."""
+        return far_offsets(self.target_middles.shape[1])[self.far.max(axis=0, initial=-1) >= 0]
 
 
 @cache
