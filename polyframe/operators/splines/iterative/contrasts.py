@@ -5,12 +5,15 @@ in an order from coarse to fine, over the standard deviation of that difference.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 import array_api_extra as xpx
 import numpy as np
 
 from polyframe.backend.arrays import Array, gather
+from polyframe.backend.earlier import EarlierSearch
 from polyframe.backend.sparse import Sparse
 from polyframe.operators.splines.iterative.bins import Bins
 from polyframe.operators.splines.iterative.field import Field, Sites
@@ -37,9 +40,9 @@ class Contrasts:
         shared = shared[np.argsort(bins.of[shared])]
         self._inner = _means_and_shared(field, bins, shared)
 
-        earlier = backend.earlier_search(self._sites.places)
-
-        def of_bins(count: int, start: int, stop: int) -> tuple[Array, Array]:
+        def of_bins(
+            earlier: EarlierSearch, count: int, start: int, stop: int
+        ) -> tuple[Array, Array]:
             own = Sites(self._sites.places[start:stop, :], self._sites.noise[start:stop])
             return self._rows(own, start, earlier(start, stop, count))
 
@@ -49,8 +52,11 @@ class Contrasts:
             return self._rows(own, start, gather(xp, around, backend.asarray(bins.of[some])))
 
         # Every level of the order adds alike to the error, and the coarse ones are cheap to mend.
-        coarse = size // _COARSE
-        parts = [(of_bins, 2 * count, 0, coarse), (of_bins, count, coarse, size)]
+        parts: list[tuple[Callable[..., tuple[Array, Array]], int, int, int]] = []
+        for first, stop in pairwise(sorted({0, size // _COARSE, size // 4, size})):
+            earlier = backend.earlier_search(self._sites.places[:stop, :])
+            own = 2 * count if stop <= size // _COARSE else count
+            parts.append((partial(of_bins, earlier), own, first, stop))
         if len(shared):
             around = backend.search(self._sites.places)(self._sites.places, _AROUND_BINNED)
             parts.append((of_shared, _AROUND_BINNED, size, size + len(shared)))

@@ -61,7 +61,7 @@ class Iterative:
         """Map ``[Y; h]`` to ``[Lambda; beta]``, all in the frame. Stacks become columns."""
         xp, (*stack, rows, m) = self._backend.xp, rhs.shape
         columns = xp.reshape(rhs.mT, (-1, rows))
-        with self._solving:
+        with self._solving, self._backend.serial():
             found = by_rows(xp, lambda some: self._refined(some.mT).mT, [columns], _COLUMNS // rows)
         return xp.reshape(found, (*stack, m, rows)).mT
 
