@@ -7,6 +7,7 @@ from pathlib import Path
 SUITES = (
     "cpu",
     "splines",
+    "large",
     "jobs",
     "cascades",
     "tabarena",
