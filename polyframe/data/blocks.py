@@ -80,7 +80,7 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
     width = max(part.weights.shape[1] for part in parts)
     parts = [replace(p, weights=np.broadcast_to(p.weights, (len(p.X), width))) for p in parts]
     names = [name for name in _BY_ROW if getattr(parts[0], name) is not None]
-    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    arrays: dict[str, Any] = {n: np.concatenate([getattr(p, n) for p in parts]) for n in names}
     return replace(parts[0], **arrays)
 
 

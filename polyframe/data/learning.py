@@ -58,7 +58,7 @@ def declared(
 def _position(key: Any, names: Names | None, inputs: int, argument: str) -> int:
     """A column by its name, or else by its position."""
     if names and isinstance(key, str | Real | tuple) and key in names:
-        return frames.positions(names, (key,), "X")[0]
+        return names.index(key)
     if hasattr(type(key), "__index__") and np.ndim(key) == 0 and -inputs <= key < inputs:
         return int(key) % inputs
     choices = f"one of {list(names[:20])}, or " if names else ""
