@@ -7,6 +7,8 @@ from polyframe.errors import InputError
 from polyframe.fitting.domains.sample import Sample
 
 FOLDS = 10
+_STRETCHES = 4
+"""A series is cut into few folds, so that most of each is far in time from the others."""
 _PROBES, _STEPS = 96, 2048
 _LAGS = (1, 8, 32)
 _SHORTEST_RUN = 200
@@ -52,7 +54,7 @@ def folds_of_series(sample: Sample) -> Array | None:
         return None
 
     times = xp.argsort(in_order, stable=False)
-    folds = times * FOLDS // size
+    folds = times * _STRETCHES // size
     return folds if far < 2.4 * near or _returns(sample, times) else None
 
 
