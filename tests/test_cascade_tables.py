@@ -161,3 +161,17 @@ def test_a_column_that_is_constant_but_for_rounding_is_ignored(random):
     X = np.c_[x, 14.62 * x / x]
     model = pf.fit_cascade(X, np.sin(3 * x), **SMALL)
     assert_allclose(model(np.c_[x, np.full(300, np.float32(14.62))]), model(X), atol=1e-9)
+
+
+def test_a_large_package_is_solved_by_sums_and_thinned(monkeypatch, random):
+    X = random.random((1500, 2))
+    true = np.sin(12 * X[:, 0] * X[:, 1]) + np.cos(9 * (X[:, 0] - X[:, 1]))
+    y, settings = true[:1000] + random.normal(0, 0.05, 1000), SMALL | {"widths": [2], "epochs": 15}
+    whole = pf.fit_cascade(X[:1000], y, **settings)
+    monkeypatch.setattr("polyframe.fitting.cascades.ridge._DENSE", 100)
+    monkeypatch.setattr("polyframe.fitting.cascades.neighbours._MOST_KEPT", 600)
+    thinned = pf.fit_cascade(X[:1000], y, **settings)
+    assert dict(thinned.report.blend)["package"] > 0.8
+    errors = [rmse(model(X[1000:]), true[1000:]) for model in (whole, thinned)]
+    assert errors[0] != errors[1] < 1.2 * errors[0] < 0.12
+    assert_allclose(thinned(X[:1]), thinned(X)[:1], atol=1e-9)

@@ -128,7 +128,7 @@ def _blended(
     if with_package and network.inputs <= MOST_INPUTS and network.outputs <= MOST_SCORES:
         neighbours = Neighbours(training, validator, runs, additives, seen_by_fold)
         if trial := neighbours.validated(rival=min(map(validator.loss, scores))):
-            settings, own = trial
+            _, settings, own = trial
             parts = np.array([*(part[: len(own)] for part in scores), own])
             weights = blend(batches.loss, parts, start, held)
             if weights[-1].any():

@@ -6,6 +6,8 @@ gradients, as in a recursive feature machine (Radhakrishnan, Beaglehole, Pandit 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -24,10 +26,12 @@ from polyframe.fitting.cascades.validation import Validator
 from polyframe.storage import Floats, Nested, Number, carried, require, stored
 
 MOST_INPUTS, MOST_SCORES = 300, 32
-_MOST_CENTRES, _MOST_CELLS, _MOST_KEPT = 42_000, 2**23, 16_000
+_MOST_CENTRES, _MOST_CELLS, _MOST_KEPT = 42_000, 2**23, 24_000
 _SEARCHED, _JUDGED, _BLENDED = 1500, 500, 6000
 """The centres while settings are tried; the held rows that suffice for that, and for a blend."""
-_SHIFTS, _SMOOTHINGS = (0.01, 0.4), (0.004, 0.02, 0.1, 0.5, 2.5, 10.0)
+_ROUGH, _SMOOTH = 0.01, 0.4
+"""The two shifts of the kernel, where rows have length 1."""
+_SMOOTHINGS = (0.004, 0.02, 0.1, 0.5, 2.5, 10.0)
 _DIAGONAL, _POWER, _TERMS = 0.7, 0.7, 0.5
 """The products' shrinkage to their diagonal, their power, and the additive terms' say."""
 _MANY, _FEW_AXES = 6000, 24
@@ -92,6 +96,14 @@ class Settings(NamedTuple):
     smoothing: float
 
 
+class Trial(NamedTuple):
+    """Some settings, and their loss and ``(R, k)`` scores on the first held rows."""
+
+    loss: float
+    settings: Settings
+    scores: HostArray
+
+
 class _Space(NamedTuple):
     """One member's inputs, on the host, and the average outer product of its gradients by them."""
 
@@ -110,17 +122,13 @@ class Neighbours:
         additives: Sequence[Additive | None],
         seen_by_fold: Callable[[int], Seen],
     ) -> None:
+        self._network = training.network
+        self._batches = training.batches
+        self._backend = training.network.backend
+        self._validator = validator
+        self._held = validator.held
+        self._additives = additives
         self._seen_by_fold = seen_by_fold
-        self._network, self._batches, self._validator = (
-            training.network,
-            training.batches,
-            validator,
-        )
-        self._backend, self._held, self._additives = (
-            training.network.backend,
-            validator.held,
-            additives,
-        )
         random = np.random.default_rng([self._batches.seed, 0, 0])
         count = min(_MOST_CENTRES, _MOST_CELLS // self._network.inputs)
         self._numbers = random.permutation(self._batches.table.some(count, random))
@@ -128,17 +136,24 @@ class Neighbours:
         self._spaces = [self._spaces_of(run.best) for run in runs]
         self._learned = [run.learns_profiles for run in runs]
 
-    def validated(self, rival: float) -> tuple[Settings, HostArray] | None:
-        """The best settings, and their scores on the first held rows. None if far from `rival`."""
-        found = [self._tried(run, _SHIFTS[0]) for run in range(len(self._spaces))]
-        run = min(found, key=lambda trial: trial[0])[1].run
-        found += [self._tried(run, shift) for shift in _SHIFTS[1:]]
-        loss, settings, _ = min(found, key=lambda trial: trial[0])
-        if not loss < _HOPELESS * rival:
+    def validated(self, rival: float) -> Trial | None:
+        """The best settings; or None, if their loss is far from the `rival` one."""
+        rows = len(self._numbers)
+        searched = min(max(rows // 6, _SEARCHED), _MANY)
+        judged = min(max(searched // 3, _JUDGED), len(self._held.targets) // 3)
+        trial = partial(self._best, smoothings=_SMOOTHINGS, centres=searched, judged=judged)
+        rough = min(
+            (trial(run, _ROUGH) for run in range(len(self._spaces))), key=attrgetter("loss")
+        )
+        smooth = trial(rough.settings.run, _SMOOTH)
+        # More rows than were searched resolve more detail, which suits the rough kernel.
+        best = smooth if smooth.loss * max(rows / searched, 1) ** 0.02 < rough.loss else rough
+        if not best.loss < _HOPELESS * rival:
             return None
-        factors = (1 / 3, 1, 3) if self._network.outputs < 3 else (1,)
-        smoothings = [settings.smoothing * factor for factor in factors]
-        return self._best(run, settings.shift, smoothings, _MOST_CENTRES, _BLENDED)[1:]
+        run, shift, smoothing = best.settings
+        factors = (1 / 9, 1 / 3, 1, 3) if self._network.outputs < 3 else (1,)
+        smoothings = [max(smoothing * factor, _SMOOTHINGS[0] / 3) for factor in factors]
+        return self._best(run, shift, smoothings, _MOST_CENTRES, _BLENDED)
 
     def package(self, settings: Settings, factor: HostArray) -> RowPackage:
         """The package on all rows, on the backend, with its scores times a ``(1, k)`` factor."""
@@ -174,14 +189,10 @@ class Neighbours:
         solved = ridge.solve(backend, _radial(package.shift), centres, values, weights, slight)
         return RowPackage(package.inputs, package.metric, centres, *solved, package.shift)
 
-    def _tried(self, run: int, shift: float) -> tuple[float, Settings, HostArray]:
-        judged = min(_JUDGED, len(self._held.targets) // 3)
-        return self._best(run, shift, _SMOOTHINGS, _SEARCHED, judged)
-
     def _best(
         self, run: int, shift: float, smoothings: Sequence[float], centres: int, judged: int
-    ) -> tuple[float, Settings, HostArray]:
-        """The loss, settings and scores of the best smoothing, on enough folds to judge by."""
+    ) -> Trial:
+        """The best smoothing, on enough folds to judge by."""
         backend, held, scores = self._backend, self._held, []
         for i, fold in enumerate(self._batches.folds[: 1 if held.shared else None]):
             rows = np.flatnonzero(~np.isin(self._numbers, fold.barred))[:centres]
@@ -194,7 +205,7 @@ class Neighbours:
         trials = [trial + self._batches.scaling.start for trial in trials]
         losses = np.nan_to_num([self._validator.loss(trial) for trial in trials], nan=np.inf)
         best = int(np.argmin(losses))
-        return losses[best], Settings(run, shift, smoothings[best]), trials[best]
+        return Trial(losses[best], Settings(run, shift, smoothings[best]), trials[best])
 
     def _fit(
         self,
