@@ -59,8 +59,8 @@ def tables(folder):
             )
             yield row(f"`{name}`: fit, 1 core", "LightGBM", *seconds)
             if name in ("kin40k", "protein"):
-                times = (best(lambda m=m: m(X[:20_000]), repeats=2) for m in models)
-                yield row(f"`{name}`: predict 20,000 rows, 1 core", "LightGBM", *times)
+                times = (best(lambda m=m: m(X[:5000]), repeats=2) for m in models)
+                yield row(f"`{name}`: predict 5,000 rows, 1 core", "LightGBM", *times)
                 times = (best(lambda m=m: m(X[:1])) for m in models)
                 yield row(f"`{name}`: predict 1 row", "LightGBM", *times)
     yield row("all ten: fit, 1 core", "LightGBM", *total)

@@ -85,9 +85,7 @@ def history(model: Model, *, ax: Axes | None = None) -> Axes:
         if losses:
             ax.semilogy(range(1, len(losses) + 1), losses, label=label)
     ax.axvline(report.epoch, color="grey", ls=":", label="kept")
-    ax.set(
-        xlabel="epoch", ylabel="squared error / variance" if model.classes is None else "log loss"
-    )
+    ax.set(xlabel="epoch", ylabel="loss, in scaled units" if model.classes is None else "log loss")
     ax.legend()
     return ax
 

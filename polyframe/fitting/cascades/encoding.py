@@ -86,6 +86,12 @@ class Knots:
     span: Array
     marks: Array
 
+    def __check__(self) -> None:
+        rising = np.all(np.diff(self.marks.ravel()) >= 0)
+        require(
+            rising and np.all(self.marks[:, -1] > self.marks[:, 0] + 1), "knots are out of order"
+        )
+
     @classmethod
     def at(cls, places: dict[int, HostArray]) -> "Knots":
         """The knots at these rising places in some columns, which are in order."""

@@ -9,6 +9,7 @@ from polyframe.data import spreads
 from polyframe.fitting.cascades.table import Table
 
 _MOST_HELD, _FEWEST_ROWS = 10_000, 10
+"""The rows that all folds together hold out, and the fewest that can spare any."""
 _SEARCHED = 250_000
 """A larger table has too many rows for its copies to be learned by heart."""
 _GRIDS, _TARGET_GRID = (2**-12, 2**-9, 2**-6, 2**-3), 2**-12
@@ -50,7 +51,7 @@ def split(
     total = _count(table, units)
     if not share or not can_split(table, units):
         return [Fold(nothing, nothing)] * count
-    size = min(max(share * total, 1), max(_MOST_HELD * total / table.rows, 1), total - 1)
+    size = min(max(share * total, 1), max(_MOST_HELD / count * total / table.rows, 1), total - 1)
     bounds = np.rint(size * np.arange(count + 1)).astype(int)
     chosen = random.choice(total, min(bounds[-1], total), replace=False)
     if table.data.classes is not None:

@@ -283,7 +283,8 @@ def _metric(products: HostArray, covariance: HostArray, terms: int, axes: int) -
     """
 
     def normalised(form: HostArray) -> HostArray:
-        return np.asarray(form / max(np.sum(form * covariance), 1e-300))
+        size = np.sum(form * covariance)
+        return np.asarray(form / size if size > 1e-100 else 0 * form)
 
     varied = np.diag(covariance) > 1e-20
     products = products * np.outer(varied, varied)

@@ -87,7 +87,7 @@ class Recipe:
 
 def recipe(rows: int, inputs: int) -> Recipe:
     """Few rows call for more folds; very many, for fewer and longer steps."""
-    widths = (16,) * 3 if rows < 250 else (32,) * 4 if rows < 2500 else (48,) * 5
+    widths = (16,) * 3 if rows < 250 else (32,) * 4 if rows < 2500 else (48,) * 6
     styles = (SMOOTH, SHARP, ROBUST)
     folds = 8 if rows < 3000 else 6 if rows < 6000 else 4 if rows < 20_000 else 3
     batch = 256 if rows < 25_000 else 512 if rows < 250_000 else 1024
