@@ -14,6 +14,7 @@ from polyframe.backend.arrays import HostArray
 from polyframe.errors import InputError
 from polyframe.fitting.splines.building import Built, Job, build_part, solve
 from polyframe.fitting.splines.choice import choose_settings
+from polyframe.fitting.splines.even import even_places
 from polyframe.fitting.splines.outliers import gross_outliers
 from polyframe.fitting.splines.part import Part
 from polyframe.fitting.splines.report import SplineReport
@@ -80,7 +81,9 @@ def assembled(
         noise[own], loo_error[own] = built.findings.noise, built.findings.loo_error
         residuals[rows.numbers[:, None], own] = built.findings.residuals
         wild[rows.numbers[built.centres.of_row < 0]] = True
-        places = rows.even_places(built.centres.X, np.random.default_rng(seed))[:_GAP_PLACES]
+        places = even_places(
+            rows.encoder, built.centres.X, _GAP_PLACES, np.random.default_rng(seed)
+        )
         variances = backend.to_numpy(sum(built.part.variances(backend.asarray(places))))
         gap_error[own] = np.sqrt(variances.mean(axis=0))
     report = SplineReport(

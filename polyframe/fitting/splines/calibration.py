@@ -17,7 +17,7 @@ NEIGHBOURS = 24
 """So many sites give the local factor."""
 _CALMEST = 0.01
 _PIECE, _MOST_PIECES = np.log(5.0), 6
-_FREEDOM = 12.0
+_FREEDOM = 40.0
 """Of the Student t distribution that the errors are fitted by."""
 _GAP_SAY = 0.3
 """Errors in gaps overlap, so each counts as this much of an observation."""
@@ -158,7 +158,7 @@ def calibrate(
         value = say @ (np.log(total) + (_FREEDOM + 1) * np.log1p(ratios / _FREEDOM))
         pulls = say * (1 - (_FREEDOM + 1) * ratios / (_FREEDOM + ratios))
         gradient = pulls @ slopes / 2 + precisions * parameters
-        hessian = slopes.T * say @ slopes / 2.5 + np.diag(precisions)
+        hessian = slopes.T * say @ slopes / 2.1 + np.diag(precisions)
         return Loss((value + precisions @ parameters**2) / 2, lambda: (gradient, hessian))
 
     low = np.r_[-10, 0, 0, np.full(count, -0.7)]

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from polyframe.backend.arrays import HostArray
 from polyframe.backend.choice import host
 from polyframe.fitting.splines.chooser import Chooser
+from polyframe.fitting.splines.even import even_places
 from polyframe.fitting.splines.family import Member
 from polyframe.fitting.splines.rows import Rows
 from polyframe.fitting.splines.settings import Metric, Request, Settings
@@ -21,6 +23,7 @@ _FEWEST = 6
 """Fewer sites say nothing about the kernel."""
 _TRIED_OUTPUTS = 3
 _MOST_SPLITS = 5
+_QUERIES = 4000
 
 
 def choose_settings(rows: Rows, sites: Sites, request: Request, seed: int) -> tuple[Settings, ...]:
@@ -40,7 +43,11 @@ def choose_settings(rows: Rows, sites: Sites, request: Request, seed: int) -> tu
     )
     if _is_settled(standard, space, request):
         return (plain,)
-    queries = space(rows.even_places(sites.X, np.random.default_rng(seed)))
+
+    @cache
+    def queries() -> HostArray:
+        count = min(_QUERIES, 2 * len(sites))
+        return space(even_places(rows.encoder, sites.X, count, np.random.default_rng(seed)))
 
     def chooser(outputs: HostArray) -> Chooser:
         return Chooser(standard.outputs(outputs), space, request, queries, seed)

@@ -5,6 +5,7 @@ truth. Then left-out errors have the last word: their optimum is taken if it is 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,10 +14,11 @@ import numpy as np
 from polyframe.backend.arrays import HostArray
 from polyframe.fitting.splines import outliers
 from polyframe.fitting.splines.bins import bin_labels
-from polyframe.fitting.splines.criteria import Criterion, LeaveOneOut, Likelihood, ProbeErrors
+from polyframe.fitting.splines.criteria import LeaveOneOut, Likelihood
 from polyframe.fitting.splines.descent import Descent, Point
 from polyframe.fitting.splines.family import SCALARS, Family, Member
 from polyframe.fitting.splines.likelihood import Blocks, Solved
+from polyframe.fitting.splines.panel import panel
 from polyframe.fitting.splines.probes import FEW_INPUTS, Kriging, Prober
 from polyframe.fitting.splines.sampling import neighbourhoods, spacing
 from polyframe.fitting.splines.settings import Request
@@ -29,18 +31,21 @@ _MOST_BLOCKS = {True: 8, False: 6}
 """By whether the inputs are few."""
 _FITTED_OUTPUTS = 32
 _FEWEST_BINS, _BIN_LOSS = 400, 0.03
-_SINGLE_PROBES, _EVEN_PROBES, _ROUND_PROBES = 1500, 800, 600
-_SAYS = [600, 600, 300]
 
 
 class Chooser:
     """For sites in the standardised `space`, whose values have unit spread.
 
-    `queries` lie evenly among them.
+    `queries` gives places that lie evenly among them.
     """
 
     def __init__(
-        self, sites: Sites, space: Space, request: Request, queries: HostArray, seed: int
+        self,
+        sites: Sites,
+        space: Space,
+        request: Request,
+        queries: Callable[[], HostArray],
+        seed: int,
     ) -> None:
         self._all = self._sites = sites
         self._space = space
@@ -81,7 +86,7 @@ class Chooser:
         point = self.likeliest
         if not math.isfinite(point.loss):
             return None
-        if self._few and (len(self._chosen) > 1 or self._has_groups):
+        if self._few and (len(self._chosen) > 1 or self._sites.has_groups):
             return self._by_probes(point).member
         return self._by_leave_one_out(point).member
 
@@ -98,7 +103,7 @@ class Chooser:
             noise=least if interpolates else None,
             least_noise=least,
             largest_shift=2 * self._spacing if interpolates else 30.0,
-            width=0.25 if self._space.is_map else 1.0,
+            width=0.25 if self._space.is_map else 1.0 if self._few else 2.7,
         )
 
     def _family(self, degree: int, turns: bool) -> Family:
@@ -158,10 +163,12 @@ class Chooser:
         return other if gain > 2 * family.size else point
 
     def _by_probes(self, point: Point) -> Point:
-        descent, criterion = self._descent, self._probe_errors(point.member)
+        descent = self._descent
+        criterion = panel(self._sites, point.member, self._queries(), self._random)
         likeliest = descent.judged(criterion, point)
         family = self._family(0, turns=True)
-        best = descent(criterion, family, [point.within(family)], tolerance=1.0)
+        start = point.within(family)
+        best = descent(criterion, family, [start, *family.noisier(start)], tolerance=0.5)
         if not self._request.kernel and best.member.power > 0.85:
             family = replace(family, degree=1)
             starts = [best.within(family), point.within(family)]
@@ -169,10 +176,6 @@ class Chooser:
         return best if best.loss < likeliest.loss - 2 * family.size else point
 
     # The data
-
-    @property
-    def _has_groups(self) -> bool:
-        return self._sites.groups is not None and bool(np.ptp(self._sites.groups))
 
     def _sample(self, places: HostArray) -> None:
         """Draw the blocks, as neighbourhoods among these places of the sites."""
@@ -203,13 +206,8 @@ class Chooser:
         suspects = np.unique(self._chosen[sizes > 3.5])
         if not len(suspects):
             return False
-        places = member.mapped(sites.X)
-        prober = Prober(places, self._random)
-        kriging = Kriging(member.radial, member.smoothing, 4.0)
-        tried = np.unique(self._chosen)
-        errors, variances = kriging.errors(prober.single(tried), places, sites.Y, sites.weights)
-        sizes = outliers.misfits(sites, errors, variances + member.smoothing / sites.weights[tried])
-        wild = outliers.isolated(sites, prober, kriging, tried, sizes)
+        prober = Prober(member.mapped(sites.X), self._random)
+        wild = outliers.wild_near(sites, prober, Kriging.of(member), np.unique(self._chosen))
         if not len(wild):
             return False
         self._sites = sites.without(wild)
@@ -235,23 +233,6 @@ class Chooser:
             self._sites = sites.merged(labels)
             self._sample(member.mapped(self._sites.X))
         return labels is not None
-
-    def _probe_errors(self, member: Member) -> Criterion:
-        sites, random = self._sites, self._random
-        prober = Prober(member.mapped(sites.X), random)
-        some = random.permutation(len(sites))[:_SINGLE_PROBES]
-        single = prober.single(some, 28)
-        gaps = Prober(sites.X, random).even_gaps(self._queries[:_EVEN_PROBES])
-        radii = np.linalg.norm(member.mapped(gaps.away), axis=1)
-        if self._has_groups:
-            even = prober.grouped(some[:_EVEN_PROBES], sites.groups)
-        else:
-            even = prober.in_gaps(gaps, radii, sites.X)
-        gaps = prober.round_gaps(_ROUND_PROBES, np.quantile(radii, 0.95))
-        rounded = prober.in_gaps(gaps, np.linalg.norm(gaps.away, axis=1), prober.places)
-        share = min(len(sites) / 3000, 1)
-        kinds = zip((single, even, rounded), share * np.array(_SAYS), strict=True)
-        return ProbeErrors(sites, list(kinds))
 
 
 def _elongation(member: Member) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyframe.backend.arrays import HostArray
-from polyframe.fitting.splines.family import Family
+from polyframe.fitting.splines.family import Family, Member
 from polyframe.fitting.splines.likelihood import Blocks, Solved
 from polyframe.fitting.splines.newton import Loss
 from polyframe.fitting.splines.probes import Kriging, Probes
@@ -17,8 +17,6 @@ Criterion = Callable[[Family, HostArray, HostArray], Loss]
 
 _RESOLVED = 1e-6
 """Errors under this share of the values' spread are as good as none."""
-_POWER = 1.5
-"""Of the errors in `ProbeErrors`. Under 2, so that a few large ones do not decide."""
 _STEP = 1e-3
 _PROBED_OUTPUTS = 8
 
@@ -68,45 +66,64 @@ class LeaveOneOut:
         )
 
 
+class _Problems:
+    """Some probes, gathered once, and the share of a mean error that each stands for."""
+
+    def __init__(self, sites: Sites, probes: Probes, shares: HostArray) -> None:
+        self._offsets = probes.offsets(sites.X)
+        self._noise = probes.noise(sites.weights)
+        self._changes = probes.offsets(sites.Y[:, :: -(-sites.Y.shape[1] // _PROBED_OUTPUTS)])
+        self.shares = np.repeat(shares, self._changes.shape[2]) / self._changes.shape[2]
+
+    def errors(self, member: Member) -> HostArray:
+        """Those of all outputs, in one row."""
+        shape = self._offsets.shape
+        mapped = member.mapped(self._offsets.reshape(-1, shape[2])).reshape(shape)
+        weights = Kriging.of(member).shares(mapped, self._noise)[0]
+        return np.einsum("rc,rcm->rm", weights, self._changes).ravel()
+
+
 class ProbeErrors:
-    """The logarithm of the mean error of each kind of probe, weighted by the say of that kind."""
+    """The logarithm of the mean squared error of probes, summed over terms that each have a say.
 
-    def __init__(self, sites: Sites, kinds: list[tuple[Probes, float]]) -> None:
-        Y = sites.Y[:, :: -(-sites.Y.shape[1] // _PROBED_OUTPUTS)]
-        kinds = [(probes, say) for probes, say in kinds if len(probes)]
-        self.says = [say for _, say in kinds]
-        self._problems = [
-            (probes.offsets(sites.X), probes.noise(sites.weights), probes.offsets(Y))
-            for probes, _ in kinds
-        ]
+    `kinds` are probes with the shares of a mean that they stand for. Each of the `terms` has a say,
+    and the numbers of the kinds whose means it adds up.
+    """
 
-    def errors(self, family: Family, parameters: HostArray) -> list[HostArray]:
-        """The errors of each kind, over all outputs."""
-        member = family.member(parameters)
-        kriging = Kriging(member.radial, member.smoothing, 4.0)
-        found = []
-        for offsets, noise, changes in self._problems:
-            mapped = member.mapped(offsets.reshape(-1, offsets.shape[2])).reshape(offsets.shape)
-            shares = kriging.shares(mapped, noise)[0]
-            found.append(np.einsum("rc,rcm->rm", shares, changes).ravel())
-        return found
+    def __init__(
+        self,
+        sites: Sites,
+        kinds: list[tuple[Probes, HostArray]],
+        terms: list[tuple[float, tuple[int, ...]]],
+    ) -> None:
+        present = [number for number, (probes, _) in enumerate(kinds) if len(probes)]
+        self._problems = [_Problems(sites, *kinds[number]) for number in present]
+        self._says = np.array([say for say, _ in terms])
+        self._shares = np.concatenate(
+            [
+                np.outer([number in pooled for _, pooled in terms], problems.shares)
+                for number, problems in zip(present, self._problems, strict=True)
+            ],
+            axis=1,
+        )
+
+    def errors(self, member: Member) -> HostArray:
+        """Those of all probes."""
+        return np.concatenate([problems.errors(member) for problems in self._problems])
 
     def __call__(self, family: Family, parameters: HostArray, free: HostArray) -> Loss:
-        errors = self.errors(family, parameters)
-        sizes = [np.mean(np.abs(e) ** _POWER) + _RESOLVED**_POWER for e in errors]
-        value = float(np.dot(self.says, np.log(sizes)) / _POWER)
+        errors = self.errors(family.member(parameters))
+        sizes = self._shares @ errors**2 + _RESOLVED**2
+        value = float(self._says @ np.log(sizes) / 2)
 
         def derivatives() -> tuple[HostArray, HostArray]:
-            """By forward differences, and iteratively reweighted least squares."""
-            steps = _STEP * np.eye(len(parameters))[free]
-            moved = [self.errors(family, parameters + step) for step in steps]
-            gradient, hessian = np.zeros(len(free)), np.zeros((len(free),) * 2)
-            for kind, (e, size, say) in enumerate(zip(errors, sizes, self.says, strict=True)):
-                slopes = (np.array([each[kind] for each in moved]) - e) / _STEP
-                factor = say / (size * len(e))
-                gradient[free] += factor * slopes @ (np.sign(e) * np.abs(e) ** (_POWER - 1))
-                weights = (np.abs(e) + 0.3 * size ** (1 / _POWER)) ** (_POWER - 2)
-                hessian[np.ix_(free, free)] += factor * (_POWER - 1) * (slopes * weights) @ slopes.T
-            return gradient, hessian
+            """By forward differences, for the Gauss-Newton method."""
+            slopes = np.zeros((len(parameters), len(errors)))
+            for index, step in zip(
+                np.flatnonzero(free), _STEP * np.eye(len(free))[free], strict=True
+            ):
+                slopes[index] = (self.errors(family.member(parameters + step)) - errors) / _STEP
+            weighted = slopes * (self._says / sizes @ self._shares)
+            return weighted @ errors, weighted @ slopes.T
 
         return Loss(value, derivatives) if np.isfinite(value) else FAILED

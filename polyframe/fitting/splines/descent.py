@@ -58,7 +58,7 @@ class Descent:
     width: float
 
     def __call__(
-        self, criterion: Criterion, family: Family, starts: list[HostArray], tolerance: float = 0.2
+        self, criterion: Criterion, family: Family, starts: list[HostArray], tolerance: float = 0.5
     ) -> Point:
         """Descend from the best of the starts."""
         low, high = self._bounds(family)
@@ -99,6 +99,7 @@ class Descent:
         centres[SMOOTHNESS] = 0.5
         widths[:SCALARS] = 2.0, 30.0, 100.0
         widths[SCALARS + family.scales :] = min(self.width, 0.5)
+        tails = np.where(np.arange(family.size) < SCALARS, 1, max(self.width, 1))
         offsets = parameters - centres
-        curvature = 2 / (widths**2 + offsets**2)
-        return float(np.log1p((offsets / widths) ** 2).sum()), curvature * offsets, curvature
+        curvature = 2 * tails / (widths**2 + offsets**2)
+        return float(tails @ np.log1p((offsets / widths) ** 2)), curvature * offsets, curvature

@@ -180,6 +180,18 @@ class Family:
         """The first parameter, for this h."""
         return -math.log(max(self.degree, 0) + 1 - power)
 
+    def noisier(self, parameters: HostArray) -> list[HostArray]:
+        """The same with enough noise to matter. A descent cannot leave a noise that does not."""
+        member = self.member(parameters)
+        squared = (self.spacing * np.arange(3.0)) ** 2
+        bending = abs(member.covariance(squared).values() @ [1.5, -2, 0.5]) + 1e-300
+        changes = np.log(bending / member.noise * np.array([0.1, 1, 10]))
+        return [
+            parameters + change * (np.arange(self.size) == NOISE)
+            for change in changes
+            if change > 1
+        ]
+
     def pull_back(
         self, parameters: HostArray, gradient: HostArray, hessian: HostArray
     ) -> tuple[HostArray, HostArray]:

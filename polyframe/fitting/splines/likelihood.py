@@ -99,7 +99,7 @@ class Solved:
         """The gradient of the total `deviance`, and the average information matrix."""
         blocks, coefficients = self._blocks, self.coefficients
         precision = blocks.say / self.amplitude
-        by_matrix = self._inverse * blocks.say.sum(axis=1)[:, None, None]
+        by_matrix = self.inverse * blocks.say.sum(axis=1)[:, None, None]
         by_matrix -= _outer(coefficients * precision[:, None], coefficients)
         gradient = self._pulled_back(by_matrix, pairs) / 2
         gradient[NOISE] += np.sum(blocks.say * blocks.replicates - precision * self._scatter) / 2
@@ -111,7 +111,7 @@ class Solved:
             along = (coefficients[:, None, :, output] @ changes)[:, 0]
             along[:, NOISE] += root * self._scatter[:, output]
             hessian[NOISE, NOISE] += root**2 @ self._scatter[:, output]
-            hessian += (changes.mT @ (self._inverse @ changes)).sum(axis=0)
+            hessian += (changes.mT @ (self.inverse @ changes)).sum(axis=0)
             hessian -= along.T @ (along / self._energy[:, output, None])
         return gradient, hessian
 
@@ -119,7 +119,7 @@ class Solved:
     def _precisions(self) -> HostArray:
         """``(b, k, 1)``, G's diagonal; infinite for a row that alone fixes a term of the tail."""
         needed = (self._blocks.tail**2).sum(axis=2) > 1 - 1e-9
-        return np.where(needed, np.inf, np.abs(_diagonal(self._inverse)))[..., None]
+        return np.where(needed, np.inf, np.abs(_diagonal(self.inverse)))[..., None]
 
     def left_out(self) -> tuple[HostArray, HostArray]:
         """The ``(b, k, m)`` leave-one-out errors, and their ``(b, k, 1)`` variances."""
@@ -132,7 +132,7 @@ class Solved:
 
     def error_derivatives(self, factors: HostArray, pairs: Pairs) -> tuple[HostArray, HostArray]:
         """The gradient of ``sum(factors * squared_errors())``, and a Gauss-Newton matrix."""
-        G, precisions = self._inverse, self._precisions
+        G, precisions = self.inverse, self._precisions
         errors = self.coefficients / precisions
         weights = self._blocks.weights[..., None] * factors[:, None]
         pull = weights * errors / precisions
@@ -151,7 +151,7 @@ class Solved:
         return gradient, hessian
 
     @cached_property
-    def _inverse(self) -> HostArray:
+    def inverse(self) -> HostArray:
         """G."""
         from scipy.linalg.lapack import dpotri
 

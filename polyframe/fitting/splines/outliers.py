@@ -69,8 +69,37 @@ def misfits(sites: Sites, errors: HostArray, variances: HostArray) -> HostArray:
     return np.sqrt(squares.mean(axis=1) / variances)
 
 
+def wild_near(sites: Sites, prober: Prober, kriging: Kriging, tried: HostArray) -> HostArray:
+    """The numbers of the wild sites among those `tried`, and among their neighbours."""
+
+    def sizes(chosen: HostArray) -> HostArray:
+        probes = prober.single(chosen)
+        errors, variances = kriging.errors(probes, prober.places, sites.Y, sites.weights)
+        return misfits(sites, errors, variances + kriging.smoothing / sites.weights[chosen])
+
+    found = sizes(tried)
+    usual = _usual(found)
+    around = prober.single(tried[found > _SUSPECT * usual / 2], _NEIGHBOURS).neighbours
+    around = np.setdiff1d(around, tried)
+    tried, found = np.r_[tried, around], np.r_[found, sizes(around)]
+    return isolated(sites, prober, kriging, tried, found, usual)
+
+
+def _usual(sizes: HostArray) -> float:
+    """Their robust scale. Where most of the field is exactly flat, only the rest tells."""
+    usual = np.quantile(sizes, 0.8) / 1.28
+    if not usual > 1e-6 * sizes.max():
+        usual = np.median(sizes[sizes >= 1e-6 * sizes.max()])
+    return float(usual)
+
+
 def isolated(
-    sites: Sites, prober: Prober, kriging: Kriging, tried: HostArray, sizes: HostArray
+    sites: Sites,
+    prober: Prober,
+    kriging: Kriging,
+    tried: HostArray,
+    sizes: HostArray,
+    usual: float | None = None,
 ) -> HostArray:
     """The numbers of the wild sites, among those `tried`, whose `misfits` are given.
 
@@ -79,10 +108,7 @@ def isolated(
     """
     if len(sites) < _FEWEST:
         return tried[:0]
-    # Where most of the field is exactly flat, only the rest tells what is usual.
-    usual = np.quantile(sizes, 0.8) / 1.28
-    if not usual > 1e-6 * sizes.max():
-        usual = np.median(sizes[sizes >= 1e-6 * sizes.max()])
+    usual = _usual(sizes) if usual is None else usual
     suspects = tried[sizes > _SUSPECT * usual]
     if not len(suspects):
         return suspects

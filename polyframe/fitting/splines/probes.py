@@ -6,6 +6,7 @@ data and reach the next line of a survey.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,13 @@ from polyframe.backend.choice import host
 from polyframe.backend.kriging import trend_variances
 from polyframe.backend.neighbours import Search
 from polyframe.backend.radial import Radial
+from polyframe.fitting.splines.family import Member
 
 FEW_INPUTS = 4
 """In so many, a few dozen neighbours predict a site about as well as all the data."""
 _NEAREST = 20
 _SCOUTS, _SITES_A_SCOUT = 14, 2
+_ACROSS = np.geomspace(2, 16, _SCOUTS // 2)
 _FOLDS = 16
 _LARGEST_GAP = 0.25
 """The largest share of the sites that a gap may hide."""
@@ -39,6 +42,11 @@ class Probes:
     def __getitem__(self, chosen: HostArray | slice) -> "Probes":
         return Probes(self.sites[chosen], self.neighbours[chosen], self.hidden[chosen])
 
+    def without(self, gone: HostArray) -> "Probes":
+        """As if the sites that are marked did not exist."""
+        hidden = self.hidden | gone[self.neighbours]
+        return Probes(self.sites, self.neighbours, hidden)[~gone[self.sites] & ~hidden.all(axis=1)]
+
     def offsets(self, array: HostArray) -> HostArray:
         """``(r, c, n)``, the neighbours' rows of a ``(k, n)`` array, less the probe's."""
         offsets = np.take(array, self.neighbours, axis=0)
@@ -50,6 +58,14 @@ class Probes:
         return np.where(self.hidden, np.inf, 1 / weights[self.neighbours])
 
 
+class Left(NamedTuple):
+    """Probes, their ``(r, m)`` errors, and the function's ``(r,)`` variance at unit amplitude."""
+
+    probes: Probes
+    errors: HostArray
+    variances: HostArray
+
+
 @dataclass(frozen=True, eq=False)
 class Kriging:
     """A random function on places of about this `diameter`, for local predictions."""
@@ -57,6 +73,11 @@ class Kriging:
     radial: Radial
     smoothing: float
     diameter: float
+
+    @classmethod
+    def of(cls, member: Member) -> "Kriging":
+        """That of a member of the family, on its standardised places."""
+        return cls(member.radial, member.smoothing, 4.0)
 
     def shares(self, offsets: HostArray, noise: HostArray) -> tuple[HostArray, HostArray]:
         """The neighbours' ``(r, c)`` weights, and the function's ``(r,)`` variance."""
@@ -106,36 +127,47 @@ class Prober:
         near = self.nearest(self.places[sites], count)
         return Probes(sites, near, near == sites[:, None])
 
+    def spacing(self, sites: HostArray, rank: int) -> float:
+        """The median distance from these sites to the neighbour of this rank."""
+        return float(np.median(_lengths(self.single(sites, rank + 1).offsets(self.places)[:, -1])))
+
     def even_gaps(self, queries: HostArray) -> Gaps:
         """At the site nearest to each query, a gap that reaches as far as the query."""
         sites = self._search(queries, 1)[:, 0]
         away = queries - self.places[sites]
-        fifth = self.single(sites, 5).offsets(self.places)[:, -1]
-        return Gaps(sites, away, _lengths(fifth) < _lengths(away))
+        second = self.single(sites, 3).offsets(self.places)[:, -1]
+        return Gaps(sites, away, _lengths(second) < _lengths(away))
 
     def round_gaps(self, count: int, largest: float) -> Gaps:
         """At random sites, balls whose radii are spread evenly in the logarithm."""
         sites = self._random.integers(len(self.places), size=count)
-        spacing = np.median(_lengths(self.single(sites, 3).offsets(self.places)[:, -1]))
+        spacing = self.spacing(sites, 2)
         radii = np.geomspace(spacing, max(largest, 2 * spacing), count)
         return Gaps(sites, radii[:, None] * self._directions(count), np.zeros(count, bool))
 
-    def in_gaps(self, gaps: Gaps, radii: HostArray, original: HostArray) -> Probes:
-        """Probes in gaps that were found among the `original` places, and have these radii here."""
-        places = self.places
+    def in_gaps(self, gaps: Gaps, heading: HostArray, original: HostArray) -> Probes:
+        """Probes in gaps that were found among the `original` places.
+
+        `heading` is what their vectors `away` have become here.
+        """
+        places, radii = self.places, _lengths(heading) + 1e-300
         some = places[self._random.integers(len(places), size=32)]
         reach = _lengths(places[gaps.sites, None] - some)
         kept = radii <= np.sort(reach, axis=1)[:, int(32 * _LARGEST_GAP)]
-        sites, away, thin, radii = (a[kept] for a in (gaps.sites, gaps.away, gaps.thin, radii))
+        sites, away, thin = gaps.sites[kept], gaps.away[kept], gaps.thin[kept]
+        heading, radii = heading[kept], radii[kept]
         if not len(sites):
             return self.single(gaps.sites)[:0]
 
         nearest = self.single(sites).neighbours
         outer = _lengths(places[nearest[:, -1]] - places[sites])
         scouted = self._scout(self._search, places[sites], np.maximum(radii, outer), len(places))
-        # Where the nearest sites are all hidden, more scouts take their place.
+        # Where the nearest sites are all hidden, more scouts take their place. From a line they go
+        # straight across, to the nearest points of the lines beside it.
         if (wide := thin | (outer < radii)).any():
-            more = self._scout(self._search, places[sites[wide]], radii[wide], len(places), 3)
+            reach = np.maximum(radii, np.median(radii[wide]) * thin)[wide]
+            across = (heading * (thin / radii)[:, None])[wide]
+            more = self._scout(self._search, places[sites[wide]], reach, len(places), across)
             nearest[wide] = more[:, : nearest.shape[1]]
         near = np.c_[nearest, scouted]
 
@@ -159,13 +191,38 @@ class Prober:
             near[own] = np.c_[nearest, others[self._scout(search, places, reach, len(others))]]
         return _probes(sites, near, np.zeros(near.shape, bool))
 
+    def closest(self, probes: Probes, count: int) -> Probes:
+        """The same probes with about their `count` nearest sites, as a query there would have."""
+        places = self.places[probes.sites]
+        distances = np.where(probes.hidden, np.inf, _lengths(probes.offsets(self.places)))
+        order = np.argsort(distances, axis=1)[:, [0, 2]]
+        reach = distances.min(axis=1, keepdims=True)
+        anchors = np.take_along_axis(probes.neighbours, order, axis=1)
+        near = self.single(anchors.ravel(), count // 2 + 2).neighbours.reshape(len(probes), -1)
+        return _probes(
+            probes.sites, near, _lengths(self.places[near] - places[:, None]) < 0.9 * reach
+        )
+
     def _scout(
-        self, search: Search, places: HostArray, reach: HostArray, size: int, farthest: float = 6
+        self,
+        search: Search,
+        places: HostArray,
+        reach: HostArray,
+        size: int,
+        across: HostArray | None = None,
     ) -> HostArray:
-        """The sites nearest to points around each place, from just past its reach to far out."""
+        """The sites nearest to points around each place, from just past its reach to far out.
+
+        Given ``(r, n)`` vectors `across`, the points stay closer, and near any of those of length 1.
+        """
         count, n = places.shape
         directions = self._directions(count * _SCOUTS // 2).reshape(count, _SCOUTS // 2, 1, n)
-        radii = np.geomspace(1.2, farthest, _SCOUTS // 2)[:, None, None] * [[1], [-1]]
+        radii = np.geomspace(1.2, 8, _SCOUTS // 2)
+        if across is not None:
+            directions += 6 * across[:, None, None]
+            directions /= _lengths(directions)[..., None]
+            radii = np.where(across.any(axis=1)[:, None], _ACROSS, np.geomspace(1.1, 2, len(radii)))
+        radii = radii[..., None, None] * [[1], [-1]]
         scouts = places[:, None, None] + reach[:, None, None, None] * radii * directions
         near = search(scouts.reshape(-1, n), min(_SITES_A_SCOUT, size))
         return np.broadcast_to(near, (len(near), _SITES_A_SCOUT)).reshape(count, -1)

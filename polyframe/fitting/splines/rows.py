@@ -11,8 +11,6 @@ from polyframe.fitting.encoders import PlainEncoder
 from polyframe.fitting.splines.slopes import Slopes
 from polyframe.storage import Flag, Floats, Integers, Maybe, Nested, Number, stored
 
-_EVEN_PLACES = 1000
-
 
 @stored(
     "spline-rows",
@@ -131,23 +129,3 @@ class Rows:
         if self.cell_weights is not None:
             return self.cell_weights
         return np.broadcast_to(self.weights[:, None], self.Y.shape)
-
-    def even_places(self, features: HostArray, random: np.random.Generator) -> HostArray:
-        """Features of places that lie evenly among these: on chords between random pairs.
-
-        A place stays on its circle or sphere, and keeps the categories and flags of one end.
-        """
-        ends = features[random.integers(len(features), size=(2, _EVEN_PLACES))]
-        if features.shape[1] > _EVEN_PLACES:
-            ends = ends[:, :32]
-        first, second = ends
-        places = first + random.random((len(first), 1)) * (second - first)
-
-        encoder = self.encoder
-        categories = np.isin(encoder.sources, encoder.schema.categories)
-        two_valued = ((first == first.min(axis=0)) | (first == first.max(axis=0))).all(axis=0)
-        for block in np.flatnonzero(np.bincount(encoder.blocks) > 1):
-            axes = encoder.blocks == block
-            radius, reached = (np.linalg.norm(a[:, axes], axis=1) for a in (first, places))
-            places[:, axes] *= (radius / (reached + 1e-300))[:, None]
-        return np.where(categories | two_valued, first, places)

@@ -78,6 +78,11 @@ class Sites:
             renumbered[self.of_row],
         )
 
+    @property
+    def has_groups(self) -> bool:
+        """Whether there are at least two."""
+        return self.groups is not None and bool(np.ptp(self.groups))
+
     def without(self, dropped: HostArray) -> "Sites":
         """All but the sites with these numbers."""
         return self[np.delete(np.arange(len(self)), dropped)] if len(dropped) else self

@@ -15,7 +15,9 @@ from polyframe.fitting.splines.calibration import (
     log_local,
     tapered,
 )
-from polyframe.fitting.splines.probes import FEW_INPUTS, Kriging, Prober, Probes
+from polyframe.fitting.splines.even import even_places
+from polyframe.fitting.splines.holdout import held_out
+from polyframe.fitting.splines.probes import FEW_INPUTS, Kriging, Left, Prober, Probes
 from polyframe.fitting.splines.rows import Rows
 from polyframe.fitting.splines.settings import Settings
 from polyframe.fitting.splines.sites import Sites
@@ -26,6 +28,7 @@ _EXACT = 1500
 _FEWEST = 24
 """Fewer sites cannot show how errors vary."""
 _SINGLE_PROBES, _GAP_PROBES = 4000, 1000
+_HELD_SITES = 400
 _BATCH = 2**16
 
 
@@ -104,7 +107,7 @@ class Validator:
         if known.sum() >= _FEWEST and np.any(errors.std(axis=0) > 1e-11 * sites.Y.std(axis=0)):
             calibration = self._calibrated(calibration, errors, variances, rows, grouped)
         # The settings were tuned on these same errors, which flatters them when sites are few.
-        tuned = min(self.places.shape[1] + 2, len(sites) / 2)
+        tuned = min(2 * self.places.shape[1] + 2, 0.55 * len(sites))
         optimism = (len(sites) + tuned) / (len(sites) - tuned)
         calibration = replace(calibration, amplitude=calibration.amplitude * optimism)
 
@@ -130,13 +133,12 @@ class Validator:
         errors, totals = map(package.backend.to_numpy, package.left_out())
         return errors, np.maximum(totals[:, 0] - self._noise, 1e-9 * self._noise + 1e-300)
 
-    def _grouped(self) -> tuple[Probes, HostArray, HostArray] | None:
+    def _grouped(self) -> Left | None:
         """Each site's probe, error and variance without its group."""
-        groups = self.sites.groups
-        if groups is None or not np.ptp(groups):
+        if not self.sites.has_groups:
             return None
-        probes = self.prober.grouped(np.arange(len(groups)), groups)
-        return probes, *self._errors(probes)
+        probes = self.prober.grouped(np.arange(len(self.sites)), self.sites.groups)
+        return Left(probes, *self._errors(probes))
 
     def _noise_variance(
         self, package: Package, errors: HostArray, totals: HostArray, unbinned: Sites | None
@@ -198,7 +200,7 @@ class Validator:
         errors: HostArray,
         variances: HostArray,
         rows: Rows,
-        grouped: tuple[Probes, HostArray, HostArray] | None,
+        grouped: Left | None,
     ) -> Calibration:
         """Add the factors for gaps and for local roughness."""
         prober, places, random = self.prober, self.places, self._random
@@ -221,14 +223,34 @@ class Validator:
         some = random.permutation(np.flatnonzero(known))[:_SINGLE_PROBES]
         single = evidence(prober.single(some, NEIGHBOURS + 1), errors[some], variances[some])
 
-        count = min(len(places), _GAP_PROBES, 4_000_000 // (48 * places.shape[1]) + 1)
-        queries = self.settings.metric(rows.even_places(self.sites.X, random)[:count])
-        found = []
-        for gaps in (prober.even_gaps(queries), prober.round_gaps(count, self.diameter / 5)):
-            probes = prober.in_gaps(gaps, np.linalg.norm(gaps.away, axis=1), places)
-            if len(probes):
-                found.append(evidence(probes, *self._errors(probes)))
+        found = [evidence(*left) for left in self._in_gaps(rows) if len(left.probes)]
         if grouped is not None:
-            some = random.permutation(len(places))[: 2 * _GAP_PROBES]
-            found.append(evidence(*(array[some] for array in grouped)))
+            some = random.permutation(len(grouped.probes))[: 2 * _GAP_PROBES]
+            found.append(evidence(*self._as_queries(grouped.probes[some])))
         return calibrate(plain, misfits, single, found)
+
+    def _as_queries(self, probes: Probes) -> Left:
+        return Left(self.prober.closest(probes, NEIGHBOURS), *self._errors(probes))
+
+    def _in_gaps(self, rows: Rows) -> list[Left]:
+        """Errors in gaps of all sizes: from neighbours if those tell all, and else exact ones."""
+        prober, places, random, radial = (
+            self.prober,
+            self.places,
+            self._random,
+            self.settings.radial,
+        )
+        if len(places) > _HELD_SITES and places.shape[1] <= FEW_INPUTS:
+            spacing = prober.spacing(random.integers(len(places), size=200), NEIGHBOURS)
+            if radial.shift < 2 * spacing:
+                queries = even_places(rows.encoder, self.sites.X, _GAP_PROBES, random)
+                even = prober.even_gaps(self.settings.metric(queries))
+                both = even, prober.round_gaps(_GAP_PROBES, self.diameter / 5)
+                found = [prober.in_gaps(gaps, gaps.away, places) for gaps in both]
+                return [self._as_queries(probes) for probes in found if len(probes)]
+        some = random.permutation(len(places))[:_HELD_SITES]
+        sample = replace(self.sites[some], X=places[some])
+        if (left := held_out(sample, radial, self.settings.smoothing, random)) is None:
+            return []
+        probes = Probes(some[left.probes.sites], some[left.probes.neighbours], left.probes.hidden)
+        return [left._replace(probes=probes)]
