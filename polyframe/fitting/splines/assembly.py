@@ -169,7 +169,7 @@ def _drawn(rows: Rows, request: Request, automatic: bool, job: Job) -> HostArray
     sites = Sites.of(level, ~wild)
 
     pilot = _most_complete(rows, ~wild)
-    settings = choose_settings(pilot, Sites.of(pilot), request, job.seed)[0]
+    settings = choose_settings(pilot, Sites.of(pilot), request, job.seed, shared=True)[0]
     smooth = replace(sites, Y=np.zeros((len(sites), 1)))
     package, settings = solve(smooth, replace(settings, automatic=automatic), offset[:1] * 0, job)
     exact = Completion(package, settings.smoothing, rows, sites, offset)

@@ -21,13 +21,17 @@ from polyframe.operators.splines.tail import tail_terms
 
 _FEWEST = 6
 """Fewer sites say nothing about the kernel."""
-_TRIED_OUTPUTS = 3
+_TRIED_OUTPUTS = 6
+"""Among more, only the best and the worst fitted are tried alone."""
 _MOST_SPLITS = 5
 _QUERIES = 4000
 
 
-def choose_settings(rows: Rows, sites: Sites, request: Request, seed: int) -> tuple[Settings, ...]:
-    """Fill in what the request leaves open, for the sites of some rows."""
+def choose_settings(rows: Rows, sites: Sites, request: Request, seed: int, shared: bool = False) -> tuple[Settings, ...]:
+    """Fill in what the request leaves open, for the sites of some rows.
+
+    If the settings are to be `shared`, there is one for all outputs.
+    """
     everything = tuple(range(sites.Y.shape[1]))
     kernel, smoothing = request.kernel, request.smoothing
     if kernel is not None and smoothing is not None and isinstance(request.scale, Metric):
@@ -54,7 +58,7 @@ def choose_settings(rows: Rows, sites: Sites, request: Request, seed: int) -> tu
 
     found = []
     with host().serial():
-        splits = _MOST_SPLITS if smoothing is None else 0
+        splits = _MOST_SPLITS if smoothing is None and not shared else 0
         for outputs, own in _groups(np.array(everything), standard, chooser, splits):
             settings = replace(plain, outputs=tuple(outputs.tolist()))
             if (member := own.best()) is not None:
@@ -92,8 +96,8 @@ def _groups(
         common = shared.deviances(shared.likeliest.member, own)
         # The more outputs there are, the more the luckiest gains by chance.
         margin = shared.likeliest.family.size / 2 + 2 * math.log2(len(outputs))
-        ranks = np.linspace(0, len(outputs) - 1, min(len(outputs), _TRIED_OUTPUTS)).astype(int)
-        for tried in np.argsort(common)[ranks]:
+        ranked = np.argsort(common)
+        for tried in ranked if len(outputs) <= _TRIED_OUTPUTS else ranked[[0, -1]]:
             member = chooser(outputs[[tried]]).likeliest.member
             gains = common - shared.deviances(member, own)
             leaving = gains > min(gains[tried] / 2, margin)

@@ -18,7 +18,7 @@ from polyframe.fitting.splines.criteria import LeaveOneOut, Likelihood
 from polyframe.fitting.splines.descent import Descent, Point
 from polyframe.fitting.splines.family import SCALARS, Family, Member
 from polyframe.fitting.splines.likelihood import Blocks, Solved
-from polyframe.fitting.splines.panel import panel
+from polyframe.fitting.splines.panel import mean_square, panel
 from polyframe.fitting.splines.probes import FEW_INPUTS, Kriging, Prober
 from polyframe.fitting.splines.sampling import neighbourhoods, spacing
 from polyframe.fitting.splines.settings import Request
@@ -30,7 +30,9 @@ _BLOCK = {True: 160, False: 500}
 _MOST_BLOCKS = {True: 8, False: 6}
 """By whether the inputs are few."""
 _FITTED_OUTPUTS = 32
-_FEWEST_BINS, _BIN_LOSS = 400, 0.03
+_MOST_STRETCHED = 6
+_JUDGES = 20_000
+_FEWEST_BINS, _BIN_LOSS = 400, 0.2
 
 
 class Chooser:
@@ -65,10 +67,11 @@ class Chooser:
             point = self._from_starts()
         while self._average(point.member):
             point = self._descend(point)
+        point = self._with_turns(point)
         if len(self._chosen) > 1 and _elongation(point.member) > 3:
             self._sample(point.member.mapped(self._sites.X))
             point = self._descend(point)
-        return self._with_best_tail(self._with_turns(point))
+        return self._with_best_tail(point)
 
     def deviances(self, member: Member, sites: Sites) -> HostArray:
         """The negative log likelihood of each output of the same sites, on these blocks."""
@@ -123,23 +126,51 @@ class Chooser:
         return self._descent(Likelihood(self._blocks(family)), family, [point.within(family)])
 
     def _from_starts(self) -> Point:
-        family = self._family(0, turns=self._few)
-        weight = self._sites.weights.mean()
+        """Descend from a few usual functions.
+
+        Ridges look like noise until the metric nearly suits them. So if much is left unexplained,
+        try again from metrics that are stretched in each direction.
+        """
+        family = self._family(0, turns=False)
         scalars = [(self._spacing / 2, 1e-2), (1.0, 1e-3), (1.0, 0.3), (4 * self._spacing, 1e-5)]
-        starts = [
-            np.r_[0.7, math.log(shift), math.log(noise * weight), np.zeros(family.size - SCALARS)]
-            for shift, noise in scalars
-        ]
-        return self._descent(Likelihood(self._blocks(family)), family, starts)
+        starts = [self._start(family, *pair) for pair in scalars]
+        point = self._descent(Likelihood(self._blocks(family)), family, starts)
+        if not math.isfinite(point.loss) or not 1 < family.scales <= _MOST_STRETCHED:
+            return point
+        blocks = self._blocks(family)
+        if Solved(blocks, point.member).squared_errors().sum() < 0.2 * blocks.variation.sum():
+            return point
+        family = self._family(0, turns=self._few)
+        stretches = 2.0 * np.eye(family.size)[SCALARS:]
+        stretches = np.r_[stretches[: family.scales], *(np.multiply.outer([0.5, -0.5], stretches[family.scales :]))]
+        starts = list(self._start(family, 0.3, 1e-2) + stretches)
+        other = self._descent(Likelihood(blocks), family, starts)
+        return other if other.loss < point.loss - family.size else point
+
+    def _start(self, family: Family, shift: float, noise: float) -> HostArray:
+        scalars = 0.7, math.log(shift), math.log(noise * self._sites.weights.mean())
+        return np.r_[scalars, np.zeros(family.size - SCALARS)]
 
     def _with_turns(self, point: Point) -> Point:
-        """In many inputs a rotation has many parameters, so it must earn them."""
+        """A rotation has many parameters, so it must earn them."""
         family = self._family(point.family.degree, turns=True)
         more = family.size - point.family.size
-        if not more or len(self._sites) < 8 * family.size:
+        if not more or len(self._sites) < (2 if self._few else 8) * family.size:
             return point
         turned = self._descend(point, family)
-        return turned if turned.loss < point.loss - more else point
+        return turned if turned.loss < point.loss - more - 1 else point
+
+    def _with_rare_features(self, point: Point) -> Point:
+        """The blocks may miss the one bump that needs a direction. Then all sites judge."""
+        sites, family = self._sites, replace(point.family, turned=())
+        round_ = self._descent(
+            Likelihood(self._blocks(family)),
+            replace(family, ties=None),
+            [point.parameters[:SCALARS], self._start(family, self._spacing, 1e-2)[:SCALARS]],
+        )
+        some = self._random.permutation(len(sites))[:_JUDGES]
+        long, short = (mean_square(sites, each.member, some, self._random) for each in (point, round_))
+        return Point(family, round_.within(family), round_.loss) if short < 0.97 * long else point
 
     def _with_best_tail(self, point: Point) -> Point:
         """An order that presses against 2 may pass it, beside a linear tail."""
@@ -164,6 +195,8 @@ class Chooser:
 
     def _by_probes(self, point: Point) -> Point:
         descent = self._descent
+        if _elongation(point.member) > 10:
+            point = self._with_rare_features(point)
         criterion = panel(self._sites, point.member, self._queries(), self._random)
         likeliest = descent.judged(criterion, point)
         family = self._family(0, turns=True)

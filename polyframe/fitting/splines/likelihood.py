@@ -44,7 +44,8 @@ class Blocks:
         self.tail = basis * kept[:, None]
         self.freedom = X.shape[1] - kept.sum(axis=1, keepdims=True)
         self.Y = Y - self.tail @ (self.tail.mT @ Y)
-        variation = (self.Y**2).sum(axis=1) + self.scatter
+        self.variation = np.einsum("bk,bkm->bm", self.weights, self.Y**2)
+        variation = self.variation + self.scatter
         self.say = (variation > 1e-8 * variation.max(axis=0)) * min(len(sites) / chosen.size, 1)
 
 

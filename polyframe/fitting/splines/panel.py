@@ -17,6 +17,7 @@ _SINGLE, _EVEN, _ROUND = (16_000, 1600), (4000, 1000), (1500, 400)
 """How many probes of each kind are tried, and how many of them are kept."""
 _TERMS = [(1200, (0, 1)), (200, (2,)), (25, (0,))]
 """Each term's say, and the kinds that it pools. The last keeps the surface close to the sites."""
+_NEAREST = 28
 _FULL_SAY = 3000
 """Fewer sites than this have less say."""
 
@@ -52,9 +53,19 @@ def panel(
     rounded = prober.in_gaps(gaps, gaps.away, prober.places)
 
     kinds = [
-        thinned(prober.single(some, 28), _SINGLE[1]),
+        thinned(prober.single(some, _NEAREST), _SINGLE[1]),
         thinned(even, _EVEN[1]),
         thinned(rounded, _ROUND[1]),
     ]
     share = min(len(sites) / _FULL_SAY, 1)
     return ProbeErrors(sites, kinds, [(share * say, pooled) for say, pooled in _TERMS])
+
+
+def mean_square(
+    sites: Sites, member: Member, chosen: HostArray, random: np.random.Generator
+) -> float:
+    """That of the chosen sites' errors, each from its nearest others under the member's metric."""
+    prober = Prober(member.mapped(sites.X), random)
+    probes = prober.single(chosen, _NEAREST)
+    errors = Kriging.of(member).errors(probes, prober.places, sites.Y, sites.weights)[0]
+    return float(np.average(np.mean(errors**2, axis=1), weights=sites.weights[chosen]))

@@ -213,7 +213,7 @@ class Prober:
     ) -> HostArray:
         """The sites nearest to points around each place, from just past its reach to far out.
 
-        Given ``(r, n)`` vectors `across`, the points stay closer, and near any of those of length 1.
+        With ``(r, n)`` vectors `across`, the points follow those of length 1, or else stay close.
         """
         count, n = places.shape
         directions = self._directions(count * _SCOUTS // 2).reshape(count, _SCOUTS // 2, 1, n)

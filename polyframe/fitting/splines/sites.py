@@ -190,11 +190,12 @@ class Sites:
         everyone = np.arange(len(X))
         gaps = np.concatenate([around(rows, 1)[1][:, 1] for rows in batches(everyone, 1)])
         # A site that is repeated many times with a little jitter fills its own neighbourhood.
-        count = _NEIGHBOURS
-        if len(X) > count and reach(count) < _COPY * reach(16 * count):
-            count *= 16
+        count, usual = _NEIGHBOURS, reach(_NEIGHBOURS)
+        if usual < _COPY * np.linalg.norm(np.ptp(X, axis=0)):
+            wider = reach(16 * count)
+            count, usual = (16 * count, wider) if usual < _COPY * wider else (count, usual)
         links = [np.empty((2, 0), np.int64)]
-        for rows in batches(np.flatnonzero(gaps < _COPY * reach(count)), count):
+        for rows in batches(np.flatnonzero(gaps < _COPY * usual), count):
             near, distances = around(rows, count)
             values = Y[near]
             jumps = np.abs(values - Y[rows, None])
