@@ -8,6 +8,7 @@ from polyframe.backend.arrays import HostArray
 from polyframe.backend.base import Backend
 from polyframe.errors import FactorisationError
 from polyframe.fitting.splines.bins import bin_labels
+from polyframe.fitting.splines.outliers import screened_bins
 from polyframe.fitting.splines.part import Part
 from polyframe.fitting.splines.reuse import after_centres, reused
 from polyframe.fitting.splines.rows import Rows
@@ -61,9 +62,15 @@ def build_part(rows: Rows, sites: Sites, settings: Settings, job: Job) -> Built:
     random = np.random.default_rng(job.seed)
     radial, places = settings.radial, settings.metric(sites.X)
     labels = bin_labels(places, sites.weights, radial, settings.smoothing, _FEWEST_BINS, _BIN_LOSS)
-    validator = Validator(sites if labels is None else sites.merged(labels), settings, random)
-    if settings.automatic and job.screens and labels is None:
-        validator = validator.without_outliers()
+    validator = Validator(sites, settings, random)
+    screens = settings.automatic and job.screens
+    if labels is None:
+        validator = validator.without_outliers() if screens else validator
+    elif screens:
+        bins = screened_bins(sites, labels, places, validator.kriging, random)
+        sites, validator = sites.without(bins.wild), Validator(bins.sites, settings, random)
+    else:
+        validator = Validator(sites.merged(labels), settings, random)
 
     centres = validator.sites
     offset = np.average(centres.Y, axis=0, weights=centres.weights)

@@ -191,7 +191,12 @@ class Chooser:
         criterion = LeaveOneOut(self._blocks(family))
         other = self._descent(criterion, family, [point.parameters], tolerance=1.0)
         gain = self._descent.judged(criterion, point).loss - other.loss
-        return other if gain > 2 * family.size else point
+        if gain < 2 * family.size:
+            return point
+        # A paired test, for a few sites at the edge can make up all of a gain.
+        before, after = (Solved(criterion.blocks, p.member).left_out()[0] for p in (point, other))
+        gains = (np.abs(before) - np.abs(after)).sum(axis=2)
+        return other if gains.mean() * math.sqrt(gains.size) > 2 * gains.std() else point
 
     def _by_probes(self, point: Point) -> Point:
         descent = self._descent
@@ -201,7 +206,8 @@ class Chooser:
         likeliest = descent.judged(criterion, point)
         family = self._family(0, turns=True)
         start = point.within(family)
-        best = descent(criterion, family, [start, *family.noisier(start)], tolerance=0.5)
+        rough = np.r_[self._start(family, self._spacing, 1e-9)[:SCALARS], start[SCALARS:]]
+        best = descent(criterion, family, [start, *family.noisier(start), *family.noisier(rough)])
         if not self._request.kernel and best.member.power > 0.85:
             family = replace(family, degree=1)
             starts = [best.within(family), point.within(family)]
@@ -262,10 +268,14 @@ class Chooser:
         labels = bin_labels(
             places, sites.weights, member.radial, member.smoothing, fewest, _BIN_LOSS
         )
-        if labels is not None:
-            self._sites = sites.merged(labels)
-            self._sample(member.mapped(self._sites.X))
-        return labels is not None
+        if labels is None:
+            return False
+        bins = outliers.screened_bins(sites, labels, places, Kriging.of(member), self._random)
+        if bins.hide_peak:
+            return False
+        self._sites = bins.sites
+        self._sample(member.mapped(self._sites.X))
+        return True
 
 
 def _elongation(member: Member) -> float:

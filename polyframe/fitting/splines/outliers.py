@@ -1,5 +1,7 @@
 """Finding wild rows: stray positions, and values that nothing around them supports."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from polyframe.backend.arrays import HostArray
@@ -14,6 +16,7 @@ _NEIGHBOURS = 12
 _STRAY_SHARE, _STRAY_GAP = 0.1, 12.0
 _GROSS = 20.0
 _SUSPECT, _ISOLATED = 7.0, 5.0
+_SAMPLE = 4000
 _MOST = 0.2
 """If a larger share of the rows seems wild, that is how the data is."""
 
@@ -85,6 +88,36 @@ def wild_near(sites: Sites, prober: Prober, kriging: Kriging, tried: HostArray) 
     return isolated(sites, prober, kriging, tried, found, usual)
 
 
+class Screened(NamedTuple):
+    """Bins, the numbers of the wild sites that they leave out, and whether one hides a peak."""
+
+    sites: Sites
+    wild: HostArray
+    hide_peak: bool
+
+
+def screened_bins(
+    sites: Sites,
+    labels: HostArray,
+    places: HostArray,
+    kriging: Kriging,
+    random: np.random.Generator,
+) -> Screened:
+    """Average the sites by their labels, without the wild ones. Those stand out in their bins."""
+    bins = sites.merged(labels)
+    sizes = misfits(sites, sites.Y - bins.Y[labels], 1 / sites.weights)
+    (suspects,) = np.nonzero(sizes > _SUSPECT * _usual(sizes[:: -(-len(sizes) // _SAMPLE)]))
+    if not len(suspects):
+        return Screened(bins, suspects, False)
+    tried = np.union1d(suspects, random.integers(len(sites), size=max(_SAMPLE, 9 * len(suspects))))
+    wild = wild_near(sites, Prober(places, random), kriging, tried)
+    tame = np.bincount(labels[np.setdiff1d(suspects, wild)], minlength=len(bins))
+    by_chance = np.bincount(labels) * len(suspects) / len(sites)
+    if len(wild):
+        bins = sites.without(wild).merged(np.unique(np.delete(labels, wild), return_inverse=True)[1])
+    return Screened(bins, wild, bool(np.any(tame > 2.5 + 8 * by_chance)))
+
+
 def _usual(sizes: HostArray) -> float:
     """Their robust scale. Where most of the field is exactly flat, only the rest tells."""
     usual = np.quantile(sizes, 0.8) / 1.28
@@ -125,8 +158,10 @@ def isolated(
     errors, variances = kriging.errors(around, prober.places, sites.Y, sites.weights)
     variances += kriging.smoothing / sites.weights[around.sites]
     size_of[around.sites] = misfits(sites, errors, variances)
-    second = np.sort(size_of[near] * ~gone[near], axis=1)[:, -2]
+    rest = np.sort(size_of[near] * ~gone[near], axis=1)
+    second, typical = rest[:, -2], np.maximum(rest[:, rest.shape[1] // 4], usual)
     alone = size_of[suspects] > np.maximum(_ISOLATED * second, _SUSPECT * usual)
+    alone &= second < _SUSPECT * typical
 
     # In a field without noise, an error may be unusual and still too small to matter.
     scale = _value_spreads(sites)
