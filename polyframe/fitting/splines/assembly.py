@@ -137,7 +137,11 @@ def _complete(rows: Rows, request: Request, automatic: bool, job: Job) -> list[B
     chosen = choose_settings(rows, sites, request, job.seed)
     if not screens and wild.any():
         sites = Sites.of(rows)
-    return [build_part(rows, sites, replace(each, automatic=automatic), job) for each in chosen]
+    built = []
+    for settings, spikes in chosen:
+        kept = sites.without(spikes) if screens else sites
+        built.append(build_part(rows, kept, replace(settings, automatic=automatic), job))
+    return built
 
 
 def _incomplete(rows: Rows, request: Request, automatic: bool, job: Job) -> list[Built]:
@@ -169,7 +173,7 @@ def _drawn(rows: Rows, request: Request, automatic: bool, job: Job) -> HostArray
     sites = Sites.of(level, ~wild)
 
     pilot = _most_complete(rows, ~wild)
-    settings = choose_settings(pilot, Sites.of(pilot), request, job.seed, shared=True)[0]
+    settings = choose_settings(pilot, Sites.of(pilot), request, job.seed, shared=True)[0].settings
     smooth = replace(sites, Y=np.zeros((len(sites), 1)))
     package, settings = solve(smooth, replace(settings, automatic=automatic), offset[:1] * 0, job)
     exact = Completion(package, settings.smoothing, rows, sites, offset)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +28,16 @@ _MOST_SPLITS = 5
 _QUERIES = 4000
 
 
-def choose_settings(rows: Rows, sites: Sites, request: Request, seed: int, shared: bool = False) -> tuple[Settings, ...]:
+class Choice(NamedTuple):
+    """The settings of some outputs, and the numbers of the sites that proved wild on the way."""
+
+    settings: Settings
+    wild: HostArray = np.empty(0, np.int64)
+
+
+def choose_settings(
+    rows: Rows, sites: Sites, request: Request, seed: int, shared: bool = False
+) -> list[Choice]:
     """Fill in what the request leaves open, for the sites of some rows.
 
     If the settings are to be `shared`, there is one for all outputs.
@@ -35,7 +45,7 @@ def choose_settings(rows: Rows, sites: Sites, request: Request, seed: int, share
     everything = tuple(range(sites.Y.shape[1]))
     kernel, smoothing = request.kernel, request.smoothing
     if kernel is not None and smoothing is not None and isinstance(request.scale, Metric):
-        return (Settings(everything, kernel, request.scale, smoothing, automatic=False),)
+        return [Choice(Settings(everything, kernel, request.scale, smoothing, automatic=False))]
 
     space = Space.around(sites.X, rows.encoder, request.scale)
     spread = np.sqrt(sites.Y.var(axis=0) + sites.scatter.sum(axis=0) / sites.weights.sum())
@@ -46,7 +56,7 @@ def choose_settings(rows: Rows, sites: Sites, request: Request, seed: int, share
         everything, kernel or Kernel.classical(), space.start, smoothing or 0.0, smoothing is None
     )
     if _is_settled(standard, space, request):
-        return (plain,)
+        return [Choice(plain)]
 
     @cache
     def queries() -> HostArray:
@@ -63,8 +73,8 @@ def choose_settings(rows: Rows, sites: Sites, request: Request, seed: int, share
             settings = replace(plain, outputs=tuple(outputs.tolist()))
             if (member := own.best()) is not None:
                 settings = _in_units(settings, member, space, request)
-            found.append(settings)
-    return tuple(sorted(found, key=lambda settings: settings.outputs))
+            found.append(Choice(settings, own.wild))
+    return sorted(found, key=lambda choice: choice.settings.outputs)
 
 
 def _is_settled(sites: Sites, space: Space, request: Request) -> bool:

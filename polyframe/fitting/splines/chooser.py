@@ -18,7 +18,7 @@ from polyframe.fitting.splines.criteria import LeaveOneOut, Likelihood
 from polyframe.fitting.splines.descent import Descent, Point
 from polyframe.fitting.splines.family import SCALARS, Family, Member
 from polyframe.fitting.splines.likelihood import Blocks, Solved
-from polyframe.fitting.splines.panel import mean_square, panel
+from polyframe.fitting.splines.panel import mean_squares, panel
 from polyframe.fitting.splines.probes import FEW_INPUTS, Kriging, Prober
 from polyframe.fitting.splines.sampling import neighbourhoods, spacing
 from polyframe.fitting.splines.settings import Request
@@ -63,8 +63,12 @@ class Chooser:
         point = self._from_starts()
         if not math.isfinite(point.loss):
             return point
-        if self._drop_outliers(point.member):
+        for _ in range(outliers.ROUNDS):
+            if not self._drop_outliers(point.member):
+                break
             point = self._from_starts()
+            if not math.isfinite(point.loss):
+                return point
         while self._average(point.member):
             point = self._descend(point)
         point = self._with_turns(point)
@@ -72,6 +76,12 @@ class Chooser:
             self._sample(point.member.mapped(self._sites.X))
             point = self._descend(point)
         return self._with_best_tail(point)
+
+    @property
+    def wild(self) -> HostArray:
+        """The numbers of the sites that have been left out."""
+        gone = self._all.of_row[self._sites.of_row < 0]
+        return np.unique(gone[gone >= 0])
 
     def deviances(self, member: Member, sites: Sites) -> HostArray:
         """The negative log likelihood of each output of the same sites, on these blocks."""
@@ -113,7 +123,8 @@ class Chooser:
         space, kernel = self._space, self._request.kernel
         if kernel is not None:
             degree = 1 if kernel.degree is None else max(kernel.degree, 0)
-            return Family(len(space.varied), degree, space.ties, space.turned * turns, 0.0, 0.0)
+            turned = space.turned * turns
+            return Family(len(space.varied), degree, space.ties, turned, self._spacing, None)
         # Iterative solvers need more noise than a factorisation does. The change is gradual.
         count = len(self._all)
         share = 10 ** np.interp(count, [1500, 4000], [-16, -12])
@@ -142,7 +153,10 @@ class Chooser:
             return point
         family = self._family(0, turns=self._few)
         stretches = 2.0 * np.eye(family.size)[SCALARS:]
-        stretches = np.r_[stretches[: family.scales], *(np.multiply.outer([0.5, -0.5], stretches[family.scales :]))]
+        stretches = np.r_[
+            stretches[: family.scales],
+            *(np.multiply.outer([0.5, -0.5], stretches[family.scales :])),
+        ]
         starts = list(self._start(family, 0.3, 1e-2) + stretches)
         other = self._descent(Likelihood(blocks), family, starts)
         return other if other.loss < point.loss - family.size else point
@@ -162,15 +176,16 @@ class Chooser:
 
     def _with_rare_features(self, point: Point) -> Point:
         """The blocks may miss the one bump that needs a direction. Then all sites judge."""
-        sites, family = self._sites, replace(point.family, turned=())
-        round_ = self._descent(
-            Likelihood(self._blocks(family)),
-            replace(family, ties=None),
-            [point.parameters[:SCALARS], self._start(family, self._spacing, 1e-2)[:SCALARS]],
-        )
+        sites, family = self._sites, self._family(0, turns=False)
+        rough = self._start(family, self._spacing, 1e-9)
+        rivals = [
+            Point(family, parameters)
+            for parameters in family.noisier(rough, 3 * sites.weights.mean())
+        ]
         some = self._random.permutation(len(sites))[:_JUDGES]
-        long, short = (mean_square(sites, each.member, some, self._random) for each in (point, round_))
-        return Point(family, round_.within(family), round_.loss) if short < 0.97 * long else point
+        (own,) = mean_squares(sites, [point.member], some, self._random)
+        others = mean_squares(sites, [rival.member for rival in rivals], some, self._random)
+        return rivals[int(np.argmin(others))] if min(others) < 0.97 * own else point
 
     def _with_best_tail(self, point: Point) -> Point:
         """An order that presses against 2 may pass it, beside a linear tail."""
@@ -207,7 +222,9 @@ class Chooser:
         family = self._family(0, turns=True)
         start = point.within(family)
         rough = np.r_[self._start(family, self._spacing, 1e-9)[:SCALARS], start[SCALARS:]]
-        best = descent(criterion, family, [start, *family.noisier(start), *family.noisier(rough)])
+        weight = self._sites.weights.mean()
+        starts = [start, *family.noisier(start, weight), *family.noisier(rough, weight)]
+        best = descent(criterion, family, starts)
         if not self._request.kernel and best.member.power > 0.85:
             family = replace(family, degree=1)
             starts = [best.within(family), point.within(family)]

@@ -131,7 +131,8 @@ class Family:
     spacing
         The distance between neighbouring rows.
     flat_noise
-        The least noise of a kernel whose shift spans many of them.
+        The least noise of a kernel whose shift spans many of them. None if the kernel is given,
+        and so is taken as it is.
     """
 
     inputs: int
@@ -139,7 +140,7 @@ class Family:
     ties: HostArray | None
     turned: tuple[int, ...]
     spacing: float
-    flat_noise: float
+    flat_noise: float | None
 
     @property
     def scales(self) -> int:
@@ -180,17 +181,16 @@ class Family:
         """The first parameter, for this h."""
         return -math.log(max(self.degree, 0) + 1 - power)
 
-    def noisier(self, parameters: HostArray) -> list[HostArray]:
-        """The same with enough noise to matter. A descent cannot leave a noise that does not."""
+    def noisier(self, parameters: HostArray, weight: float) -> list[HostArray]:
+        """The same with several noises that matter at this weight.
+
+        A descent cannot leave a noise that is too small to matter.
+        """
         member = self.member(parameters)
         squared = (self.spacing * np.arange(3.0)) ** 2
         bending = abs(member.covariance(squared).values() @ [1.5, -2, 0.5]) + 1e-300
-        changes = np.log(bending / member.noise * np.array([0.1, 1, 10]))
-        return [
-            parameters + change * (np.arange(self.size) == NOISE)
-            for change in changes
-            if change > 1
-        ]
+        changes = np.log(weight * bending / member.noise * np.array([0.1, 1, 10]))
+        return list(parameters + np.outer(changes, np.arange(self.size) == NOISE))
 
     def pull_back(
         self, parameters: HostArray, gradient: HostArray, hessian: HostArray
@@ -226,6 +226,8 @@ class Family:
         smoothness, log_shift, log_noise = scalars
         # As h nears its limit, the kernel's next polynomial term grows without bound.
         power = max(self.degree, 0) + 1 - np.exp(-smoothness)
+        if self.flat_noise is None:
+            return np.array([power, log_shift, log_noise])
         # At a low order a tiny shift would be noise in disguise: a spike at each row.
         shift = np.exp(log_shift) + self.spacing * np.clip(0.5 - 2 * power, 0, 0.5)
         # A negative order has a peak, against which rounding sets the least noise.

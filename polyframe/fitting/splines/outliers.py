@@ -10,6 +10,8 @@ from polyframe.data import spreads
 from polyframe.fitting.splines.probes import Kriging, Prober, Probes
 from polyframe.fitting.splines.sites import Sites
 
+ROUNDS = 3
+"""One wild site may mask another, so the search is repeated."""
 _FEWEST = 12
 """Fewer rows than this cannot outvote one."""
 _NEIGHBOURS = 12
@@ -114,7 +116,9 @@ def screened_bins(
     tame = np.bincount(labels[np.setdiff1d(suspects, wild)], minlength=len(bins))
     by_chance = np.bincount(labels) * len(suspects) / len(sites)
     if len(wild):
-        bins = sites.without(wild).merged(np.unique(np.delete(labels, wild), return_inverse=True)[1])
+        bins = sites.without(wild).merged(
+            np.unique(np.delete(labels, wild), return_inverse=True)[1]
+        )
     return Screened(bins, wild, bool(np.any(tame > 2.5 + 8 * by_chance)))
 
 

@@ -61,11 +61,13 @@ def panel(
     return ProbeErrors(sites, kinds, [(share * say, pooled) for say, pooled in _TERMS])
 
 
-def mean_square(
-    sites: Sites, member: Member, chosen: HostArray, random: np.random.Generator
-) -> float:
-    """That of the chosen sites' errors, each from its nearest others under the member's metric."""
-    prober = Prober(member.mapped(sites.X), random)
-    probes = prober.single(chosen, _NEAREST)
-    errors = Kriging.of(member).errors(probes, prober.places, sites.Y, sites.weights)[0]
-    return float(np.average(np.mean(errors**2, axis=1), weights=sites.weights[chosen]))
+def mean_squares(
+    sites: Sites, members: list[Member], chosen: HostArray, random: np.random.Generator
+) -> list[float]:
+    """Those of the chosen sites' errors from their nearest others, for members with one metric."""
+    prober = Prober(members[0].mapped(sites.X), random)
+    probes, found = prober.single(chosen, _NEAREST), []
+    for member in members:
+        errors = Kriging.of(member).errors(probes, prober.places, sites.Y, sites.weights)[0]
+        found.append(float(np.average(np.mean(errors**2, axis=1), weights=sites.weights[chosen])))
+    return found

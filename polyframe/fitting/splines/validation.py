@@ -69,7 +69,7 @@ class Validator:
         errors, variances = map(np.concatenate, zip(*found, strict=True))
         return errors, variances
 
-    def without_outliers(self) -> "Validator":
+    def without_outliers(self, rounds: int = outliers.ROUNDS) -> "Validator":
         """The same, less the isolated wild sites."""
         if len(self.sites) < 3:
             return self
@@ -85,7 +85,7 @@ class Validator:
         changed = np.unique(rest.prober.nearest(self.places[wild], 2 * NEIGHBOURS))
         errors[changed], variances[changed] = rest._errors(rest.prober.single(changed))
         rest.local_errors = errors, variances
-        return rest
+        return rest.without_outliers(rounds - 1) if rounds > 1 and len(errors) < _BATCH else rest
 
     def validate(
         self, package: Package, rows: Rows, unbinned: Sites | None
