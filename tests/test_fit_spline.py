@@ -183,12 +183,12 @@ def test_bad_settings_are_refused(settings, message):
 
 
 def test_scales_that_differ_by_orders_of_magnitude(random):
-    X, queries = random.random((2, 3000, 2))
+    X, queries = random.random((2, 400, 2))
     towns = pf.fit_spline(np.r_[X, X + 1e5], np.r_[truth(X), truth(X) + 5])
-    with pytest.warns(UserWarning, match="1 of 3,001 rows"):
+    with pytest.warns(UserWarning, match="1 of 401 rows"):
         stray = pf.fit_spline(np.r_[X, [[1e6, 1e6]]], np.r_[truth(X), 0])
     assert max(rmse(towns, queries), rmse(stray, queries)) < 1e-3
-    skewed = random.lognormal(0, 3, (6000, 2))
+    skewed = random.lognormal(0, 3, (1200, 2))
     values = np.log1p(skewed).sum(axis=1)
     assert_allclose(pf.fit_spline(skewed, values)(skewed), values, atol=1e-3)
 

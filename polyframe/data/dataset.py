@@ -89,6 +89,7 @@ def read_dataset(
     periods: Any = None,
     backend: str | Backend | None = None,
     missing_inputs: bool = False,
+    missing_levels: bool = False,
     missing_outputs: bool = False,
     labels: bool = False,
     in_place: bool = False,
@@ -105,6 +106,8 @@ def read_dataset(
         As the caller of a fit gave them.
     missing_inputs
         Accept missing cells in X.
+    missing_levels
+        Accept them at least in its categories.
     missing_outputs
         Accept missing cells in a Y of several columns, and a weight for each cell.
     labels
@@ -153,7 +156,11 @@ def read_dataset(
     else:
         numbers, columns = table, {}
     schema = schema or declared(frames.column_names(X), numbers.shape[1], columns, lonlat, periods)
-    allowed = missing_inputs and (learned or np.array([c.missing for c in schema.columns]))
+    allowed: Any = missing_inputs
+    if missing_levels and schema.categories:
+        allowed = allowed | np.isin(np.arange(schema.inputs), schema.categories)
+    if not learned and np.any(allowed):
+        allowed = allowed & np.array([c.missing for c in schema.columns])
     gaps = survey(numbers, x_name, schema.names, kept, allowed, first_row)
     if learned:
         schema = with_gaps(schema, gaps)

@@ -175,6 +175,15 @@ def calibrate(
     return Calibration(plain.amplitude * level, plain.noise * level, growth, roughness)
 
 
+def optimism(sites: int, inputs: int) -> float:
+    """The factor by which tuning the settings on left-out errors flatters their variance.
+
+    It has the form of Akaike's final prediction error.
+    """
+    tuned = min(2 * inputs + 2, 0.55 * sites)
+    return (sites + tuned) / (sites - tuned)
+
+
 def _normal_level(ratios: HostArray, say: HostArray, outputs: int) -> float:
     """The variance of the normal distribution that matches the ratios' 95% quantile.
 

@@ -31,6 +31,8 @@ _MOST_BLOCKS = {True: 8, False: 6}
 """By whether the inputs are few."""
 _FITTED_OUTPUTS = 32
 _MOST_STRETCHED = 6
+_NEGLIGIBLE = 3e-3
+"""If no probe errs by this share of the values' spread, they have nothing to add."""
 _JUDGES = 20_000
 _FEWEST_BINS, _BIN_LOSS = 400, 0.2
 
@@ -218,6 +220,8 @@ class Chooser:
         if _elongation(point.member) > 10:
             point = self._with_rare_features(point)
         criterion = panel(self._sites, point.member, self._queries(), self._random)
+        if np.abs(criterion.errors(point.member)).max() < _NEGLIGIBLE:
+            return point
         likeliest = descent.judged(criterion, point)
         family = self._family(0, turns=True)
         start = point.within(family)

@@ -100,7 +100,7 @@ def fit_spline(
         from polyframe.data.blocks import read_blocks
 
         blocks = read_blocks(X, Y, **read)
-    data = read_dataset(X, Y, **read) if blocks is None else blocks.heading()
+    data = read_dataset(X, Y, missing_levels=True, **read) if blocks is None else blocks.heading()
     limits = None
     if bounds is not None:
         limits = Bounds.read(bounds, data)

@@ -91,7 +91,15 @@ def read_rows(
     outputs = fitted.rows.Y.shape[1]
     is_one_row = not hasattr(Y, "keys") and np.ndim(Y) < 1 + (outputs > 1)
     Y = [Y] if is_one_row else Y
-    data = read_dataset(X, Y, weights=weights, schema=schema, backend=host(), missing_outputs=True)
+    data = read_dataset(
+        X,
+        Y,
+        weights=weights,
+        schema=schema,
+        backend=host(),
+        missing_levels=True,
+        missing_outputs=True,
+    )
     if data.Y.shape[1] != outputs:
         raise InputError(f"`Y` has {data.Y.shape[1]} columns, and the model {outputs} outputs")
     for j in schema.categories:

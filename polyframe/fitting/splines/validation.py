@@ -13,6 +13,7 @@ from polyframe.fitting.splines.calibration import (
     Evidence,
     calibrate,
     log_local,
+    optimism,
     tapered,
 )
 from polyframe.fitting.splines.even import even_places
@@ -106,10 +107,8 @@ class Validator:
         grouped = self._grouped()
         if known.sum() >= _FEWEST and np.any(errors.std(axis=0) > 1e-11 * sites.Y.std(axis=0)):
             calibration = self._calibrated(calibration, errors, variances, rows, grouped)
-        # The settings were tuned on these same errors, which flatters them when sites are few.
-        tuned = min(2 * self.places.shape[1] + 2, 0.55 * len(sites))
-        optimism = (len(sites) + tuned) / (len(sites) - tuned)
-        calibration = replace(calibration, amplitude=calibration.amplitude * optimism)
+        amplitudes = calibration.amplitude * optimism(*self.places.shape)
+        calibration = replace(calibration, amplitude=amplitudes)
 
         if grouped is not None:
             _, errors, variances = grouped
