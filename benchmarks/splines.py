@@ -1,128 +1,137 @@
-"""fit_spline beside ferreus-rbf, SciPy and scikit-learn. Errors are on the test rows."""
+"""The accuracy of fit_spline's defaults, beside SciPy and scikit-learn, on test rows."""
 
-import subprocess
-import sys
 import warnings
 
 import numpy as np
-from ferreus_rbf import RBFInterpolator as Ferreus
-from ferreus_rbf.interpolant_config import InterpolantSettings, RBFKernelType
 from scipy.interpolate import RBFInterpolator
+from scipy.stats import norm, qmc
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import polyframe as pf
-from benchmarks.timing import best, duration, figures, load, once, row
+from benchmarks import simulators
+from benchmarks.timing import duration, load, once
 
 NEEDS_DATA = True
+HEADER = ["data", "RMSE", "inside 95%", "fit", "beside"]
+SEEDS = range(3)
+MAPS = {
+    "heaton_satellite": {},
+    "jacksboro_dem": {},
+    "baja_bathymetry": {},
+    "rio_magnetic": {},
+    "drill_holes": {},
+    "argo": {"lonlat": (0, 1)},
+}
+warnings.simplefilter("ignore")  # of rows left out, and of the peer's scales at their bounds
 
 
-def rmse(found, truth):
-    return np.sqrt(np.mean((found.ravel() - truth) ** 2))
+def rms(errors):
+    return np.sqrt(np.mean(errors**2))
 
 
-def coverage(model, X, y):
-    return np.mean(np.abs(model(X) - y) < 1.96 * np.hypot(model.std(X), model.report.noise))
+def scores(model, X, y):
+    """The RMSE, the share inside the 95% interval, and the CRPS of a normal forecast."""
+    low, high = model.interval(X)
+    errors, sd = (low + high) / 2 - y, (high - low) / (2 * norm.ppf(0.975))
+    z = errors / sd
+    crps = sd * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)
+    return rms(errors), np.mean((low <= y) & (y <= high)), crps.mean()
 
 
-def ferreus(X, y):
-    return Ferreus(X, y[:, None], InterpolantSettings(RBFKernelType.ThinPlateSpline))
+def span(numbers, form):
+    low, high = (format(number, form) for number in (min(numbers), max(numbers)))
+    return low if low == high else f"{low} to {high}"
 
 
-def bumps(X):
-    return np.sin(6 * X[:, 0]) * np.cos(5 * X[:, 1]) + np.exp(-20 * ((X - 0.5) ** 2).sum(axis=1))
+def line(name, errors, inside, seconds, beside=""):
+    cells = name, span(errors, "#.3g"), span(inside, ".1%"), duration(np.median(seconds)), beside
+    return f"| {' | '.join(cells)} |"
+
+
+def fits(X, y, X_test, y_test, seeds=SEEDS, **settings):
+    """Rows of RMSE, coverage, CRPS, seconds and `gap_error`, with a column for each seed."""
+    found = []
+    for seed in seeds:
+        model, seconds = once(lambda: pf.fit_spline(X, y, seed=seed, progress=False, **settings))
+        found.append([*scores(model, X_test, y_test), seconds, model.report.gap_error])
+    return np.transpose(found)
+
+
+def process(X, y):
+    """A Matern 5/2 Gaussian process with a length for each input, and its time."""
+    kernel = 1.0 * kernels.Matern(np.ones(X.shape[1]), nu=2.5)
+    kernel += kernels.WhiteKernel(0.1, (1e-10, 1e5))
+    peer = make_pipeline(StandardScaler(), GaussianProcessRegressor(kernel, normalize_y=True))
+    return once(lambda: peer.fit(X, y))
 
 
 def maps(folder):
-    for name in ("jacksboro_dem", "baja_bathymetry"):
-        X, y, X_test, y_test = load(folder, name)
-        distinct, group = np.unique(X, axis=0, return_inverse=True)  # the peers need this
-        means = np.bincount(group, y) / np.bincount(group)
-        peer, theirs = once(lambda: ferreus(distinct, means))
-        scipys, model = RBFInterpolator(distinct, means, neighbors=64), pf.fit_spline(X, y)
-        exact = best(lambda: pf.fit_spline(X, y, smoothing=0))
-        yield row(f"`{name}`: fit, `smoothing=0`", "ferreus-rbf", exact, theirs)
-        yield row(f"`{name}`: fit", "our `smoothing=0`", best(lambda: pf.fit_spline(X, y)), exact)
-        for label, other in (("ferreus-rbf", peer.evaluate), ("SciPy", scipys)):
-            errors = rmse(model(X_test), y_test), rmse(other(X_test), y_test)
-            yield figures(f"`{name}`: RMSE, m", label, *errors)
-
-        queries = np.random.default_rng(0).uniform(X.min(axis=0), X.max(axis=0), (10**6, 2))
-        ours, work = best(lambda: model(queries)), f"`{name}`: evaluate 1e6"
-        yield row(work, "ferreus-rbf", ours, once(lambda: peer.evaluate(queries))[1])
-        peer.build_evaluator()
-        theirs = once(lambda: peer.evaluate_targets(queries))[1]
-        yield row(work, "ferreus-rbf, evaluator built beforehand", ours, theirs)
-        yield row(work, "SciPy", ours, once(lambda: scipys(queries))[1])
+    for name, settings in MAPS.items():
+        errors, inside, crps, seconds, gaps = fits(*load(folder, name), **settings)
+        beside = f"CRPS {span(crps, '#.3g')}; `gap_error` {span(gaps, '#.3g')}"
+        yield line(f"`{name}`", errors, inside, seconds, beside)
 
 
-def three_dimensions(_):
-    X, queries = np.random.default_rng(0).random((2, 100_000, 3))
-    peer, theirs = once(lambda: ferreus(X, bumps(X)))
-    model, ours = once(lambda: pf.fit_spline(X, bumps(X)))
-    yield row("100,000 points in 3-D: fit", "ferreus-rbf", ours, theirs)
-    errors = (rmse(f(queries), bumps(queries)) for f in (model, peer.evaluate))
-    yield figures("100,000 points in 3-D: RMSE", "ferreus-rbf", *errors)
+def simulations(_):
+    """The median of five Latin hypercubes. Errors are over the function's standard deviation."""
+    pf.fit_spline(*np.random.default_rng(0).random((2, 50)))  # compiles the kernels
+    ratios = []
+    for function, inputs, rows in simulators.CASES:
+        found = []
+        for seed in range(5):
+            X, y = function(qmc.LatinHypercube(inputs, seed=seed).random(rows))
+            X_test, y_test = function(np.random.default_rng(seed).random((2000, inputs)))
+            error, inside, _, seconds, _ = fits(X, y, X_test, y_test, [seed])[:, 0]
+            peer, theirs = process(X, y)
+            errors = np.array([error, rms(peer.predict(X_test) - y_test)]) / y_test.std()
+            found.append([*errors, inside, seconds, theirs])
+        error, peers, inside, seconds, theirs = np.median(found, axis=0)
+        ratios.append([error / peers, theirs / seconds])
+        beside = f"Gaussian process {peers:#.3g}, in {duration(theirs)}"
+        yield line(f"{function.__name__}, {rows} rows", [error], [inside], [seconds], beside)
+    error, speed = np.exp(np.log(ratios).mean(axis=0))
+    yield f"| geometric mean | | | | {error:.2f} of its error, {speed:.1f} times as fast |"
 
 
 def tables(folder):
-    warnings.simplefilter("ignore")  # the Gaussian process reaches the bounds of some scales
+    """Errors are over the training values' standard deviation."""
     for name in ("sic2004", "concrete", "energy"):
         X, y, X_test, y_test = load(folder, name)
-        kernel = 1.0 * kernels.Matern(np.ones(X.shape[1]), nu=2.5) + kernels.WhiteKernel(0.1)
-        process = make_pipeline(
-            StandardScaler(), GaussianProcessRegressor(kernel, normalize_y=True)
-        )
-        theirs, model = once(lambda: process.fit(X, y))[1], pf.fit_spline(X, y)
-        yield row(f"`{name}`: fit", "Gaussian process", best(lambda: pf.fit_spline(X, y)), theirs)
-        errors = (rmse(f(X_test), y_test) / y.std() for f in (model, process.predict))
-        yield figures(f"`{name}`: RMSE / std", "Gaussian process", *errors)
-        yield f"| `{name}`: inside 95% intervals | | {coverage(model, X_test, y_test):.1%} | | |"
+        errors, inside, _, seconds, _ = fits(X, y, X_test, y_test)
+        peer, theirs = process(X, y)
+        peers = rms(peer.predict(X_test) - y_test) / y.std()
+        beside = f"Gaussian process {peers:#.3g}, in {duration(theirs)}"
+        yield line(f"`{name}`", errors / y.std(), inside, seconds, beside)
 
 
-def noise(_):
-    random = np.random.default_rng(0)
-    for rows, n in [(10**6, 2), (100_000, 3), (20_000, 6)]:
-        X, queries = random.random((rows, n)), random.random((10_000, n))
-        model, seconds = once(lambda: pf.fit_spline(X, bumps(X) + random.normal(0, 0.1, rows)))
-        inside = coverage(model, queries, bumps(queries) + random.normal(0, 0.1, len(queries)))
-        error = rmse(model(queries), bumps(queries))
-        found = f"{duration(seconds)}; noise {model.report.noise:.4f}; RMSE {error:.2g}"
-        yield f"| {rows:,} points in {n}-D, noise 0.1 | | {found}; {inside:.1%} inside | | |"
+def large(folder):
+    for name in ("protein", "kin40k"):
+        X, y, X_test, y_test = load(folder, name)
+        errors, inside, _, seconds, _ = fits(X, y, X_test, y_test, [0])
+        yield line(f"`{name}`", errors / y.std(), inside, seconds)
 
 
-SCALING = """
-import resource, sys, time, numpy as np, polyframe as pf
-X = np.random.default_rng(0).random((int(sys.argv[1]), 2))
-y, start = np.sin(60 * X[:, 0]) * np.cos(50 * X[:, 1]), time.perf_counter()
-pf.fit_spline(X, y)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-9)
-"""
+def stations(folder):
+    """One fit on rows of (east, north, hour), for six draws of 100 of the 200 stations."""
+    X, Y, X_test, Y_test = load(folder, "era5_stations")
+    places, series = np.r_[X, X_test], np.r_[Y, Y_test].astype(float)
+    hours = np.arange(series.shape[1])
+
+    def rows(chosen):
+        X = np.c_[places[chosen].repeat(len(hours), axis=0), np.tile(hours, len(chosen))]
+        return X, series[chosen].ravel()
+
+    found = []
+    for seed in range(6):
+        seen, unseen = np.random.default_rng(seed).permutation(len(places)).reshape(2, -1)
+        error, inside, _, seconds, _ = fits(*rows(seen), *rows(unseen), [seed])[:, 0]
+        peers = rms(RBFInterpolator(places[seen], series[seen])(places[unseen]) - series[unseen])
+        found.append([error, inside, seconds, error / peers])
+    errors, inside, seconds, ratios = np.transpose(found)
+    beside = f"{span(ratios, '.2f')} of SciPy's error, hour by hour"
+    yield line("`era5_stations`, as rows", errors, inside, seconds, beside)
 
 
-def scaling(_):
-    (small, _), (large, gigabytes) = (
-        map(float, subprocess.check_output([sys.executable, "-c", SCALING, str(rows)]).split())
-        for rows in (10**6, 10**7)
-    )
-    yield row(f"fit 1e7 points in 2-D, in {gigabytes:.2f} GB", "our fit of 1e6", large, small)
-
-
-def gaps(folder):
-    """One square in eleven is left out, at two sizes."""
-    for name in ("jacksboro_dem", "baja_bathymetry"):
-        X, y, *_ = load(folder, name)
-        for across in (60, 15):
-            held = np.floor(X / np.ptp(X[:, 0]) * across) @ [7, 13] % 11 == 0
-            model = pf.fit_spline(X[~held], y[~held], progress=False)
-            errors, std = model(X[held]) - y[held], np.hypot(model.std(X[held]), model.report.noise)
-            inside, ratio = (
-                np.mean(np.abs(errors) < 1.96 * std),
-                np.sqrt(np.mean(std**2) / np.mean(errors**2)),
-            )
-            found = f"{inside:.0%} inside; `std` {ratio:.2g} times the error"
-            yield f"| `{name}`: gaps of 1/{across} of its width | | {found} | | |"
-
-
-GROUPS = [gaps, maps, three_dimensions, tables, noise, scaling]
+GROUPS = [maps, simulations, tables, stations, large]

@@ -93,7 +93,7 @@ class Validator:
     ) -> tuple[Calibration, Findings]:
         """Calibrate the package of these sites, which may be bins of some `unbinned` ones."""
         sites = self.sites
-        errors, variances = self._left_out(package)
+        errors, variances, excess = self._left_out(package)
         known = np.isfinite(variances)
         if not known.any():
             unknown = np.full(sites.Y.shape[1], np.nan)
@@ -102,7 +102,7 @@ class Validator:
 
         totals = variances + self._noise
         amplitude = np.mean(errors[known] ** 2 / totals[known, None], axis=0)
-        noise = self._noise_variance(package, errors, totals, unbinned)
+        noise = self._noise_variance(package, errors, totals / excess, unbinned)
         calibration = Calibration.plain(amplitude, noise)
         grouped = self._grouped()
         if known.sum() >= _FEWEST and np.any(errors.std(axis=0) > 1e-11 * sites.Y.std(axis=0)):
@@ -125,12 +125,23 @@ class Validator:
     def _errors(self, probes: Probes) -> tuple[HostArray, HostArray]:
         return self.kriging.errors(probes, self.places, self.sites.Y, self.sites.weights)
 
-    def _left_out(self, package: Package) -> tuple[HostArray, HostArray]:
-        """Leave-one-out errors, and the function's variances: infinite if there is no telling."""
+    def _left_out(self, package: Package) -> tuple[HostArray, HostArray, float]:
+        """Leave-one-out errors, the function's variances, and the factor by which those are too large.
+
+        A variance is infinite if there is no telling.
+        """
         if len(self.sites) > _EXACT and self.places.shape[1] <= FEW_INPUTS:
-            return self.local_errors
+            return *self.local_errors, 1.0
         errors, totals = map(package.backend.to_numpy, package.left_out())
-        return errors, np.maximum(totals[:, 0] - self._noise, 1e-9 * self._noise + 1e-300)
+        excess = 1.0
+        if package.method == "iterative":
+            # Its variances come from neighbours, so they and the errors are too large alike. The
+            # likeliest amplitude needs only the coefficients, and shows by how much.
+            coefficients = errors / totals
+            energy = np.sum(coefficients * (self.sites.Y - self._mean), axis=0)
+            excess = max(float(np.median(np.sum(coefficients * errors, axis=0) / (energy + 1e-300))), 1)
+        variances = np.maximum(totals[:, 0] - self._noise, 1e-9 * self._noise + 1e-300)
+        return errors / excess, variances, excess
 
     def _grouped(self) -> Left | None:
         """Each site's probe, error and variance without its group."""
