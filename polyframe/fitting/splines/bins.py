@@ -3,12 +3,15 @@
 import numpy as np
 
 from polyframe.backend.arrays import HostArray
+from polyframe.backend.choice import host
+from polyframe.backend.multipole import MAX_INPUTS
 from polyframe.backend.radial import Radial
 
 _FEWEST_SITES = 3000
 _LEAST_GAIN = 2.5
 _SAMPLE = 8000
 MOST_INPUTS = 6
+_MOST_DIRECT, _FEWEST_ANCHORS = 50_000, 4000
 
 
 def bin_labels(
@@ -27,6 +30,20 @@ def bin_labels(
         return None
     labels = np.unique(cell_keys(places - some.min(axis=0), width), return_inverse=True)[1]
     return labels if _LEAST_GAIN * labels.max() < count else None
+
+
+def anchor_labels(places: HostArray, random: np.random.Generator) -> HostArray | None:
+    """Each place's nearest among a random few, if the solver could not afford them all.
+
+    That happens where there is no fast sum. Each place is then paired with each anchor, so the more
+    places there are, the fewer anchors.
+    """
+    count, inputs = places.shape
+    if count <= _MOST_DIRECT or inputs <= MAX_INPUTS:
+        return None
+    wanted = max(round(_MOST_DIRECT * (_MOST_DIRECT / count) ** 0.7), _FEWEST_ANCHORS)
+    anchors = places[random.choice(count, wanted, replace=False)]
+    return np.unique(host().search(anchors)(places, 1)[:, 0], return_inverse=True)[1]
 
 
 def cell_width(

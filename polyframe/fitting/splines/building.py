@@ -7,7 +7,7 @@ import numpy as np
 from polyframe.backend.arrays import HostArray
 from polyframe.backend.base import Backend
 from polyframe.errors import FactorisationError
-from polyframe.fitting.splines.bins import bin_labels
+from polyframe.fitting.splines.bins import anchor_labels, bin_labels
 from polyframe.fitting.splines.outliers import screened_bins
 from polyframe.fitting.splines.part import Part
 from polyframe.fitting.splines.reuse import after_centres, reused
@@ -62,13 +62,16 @@ def build_part(rows: Rows, sites: Sites, settings: Settings, job: Job) -> Built:
     random = np.random.default_rng(job.seed)
     radial, places = settings.radial, settings.metric(sites.X)
     labels = bin_labels(places, sites.weights, radial, settings.smoothing, _FEWEST_BINS, _BIN_LOSS)
+    if labels is None and settings.smoothing:
+        labels = anchor_labels(places, random)
     validator = Validator(sites, settings, random)
     screens = settings.automatic and job.screens
     if labels is None:
         validator = validator.without_outliers() if screens else validator
     elif screens:
         bins = screened_bins(sites, labels, places, validator.kriging, random)
-        sites, validator = sites.without(bins.wild), Validator(bins.sites, settings, random)
+        sites, labels = sites.without(bins.wild), bins.labels
+        validator = Validator(bins.sites, settings, random)
     else:
         validator = Validator(sites.merged(labels), settings, random)
 
@@ -78,7 +81,7 @@ def build_part(rows: Rows, sites: Sites, settings: Settings, job: Job) -> Built:
     validator.settings = settings
     if labels is not None:
         # A bin's mean is not the value at its centroid, and neighbouring bins err alike.
-        means = replace(sites, Y=package(places)).merged(labels).Y
+        means = replace(sites, Y=package(settings.metric(sites.X))).merged(labels).Y
         curvature = means - package(validator.places)
         validator.sites = centres = replace(centres, Y=centres.Y - curvature)
         package = package.with_values(centres.Y - offset)

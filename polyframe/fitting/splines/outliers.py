@@ -91,9 +91,10 @@ def wild_near(sites: Sites, prober: Prober, kriging: Kriging, tried: HostArray) 
 
 
 class Screened(NamedTuple):
-    """Bins, the numbers of the wild sites that they leave out, and whether one hides a peak."""
+    """Bins, the other sites' labels, the wild sites' numbers, and whether a bin hides a peak."""
 
     sites: Sites
+    labels: HostArray
     wild: HostArray
     hide_peak: bool
 
@@ -110,16 +111,15 @@ def screened_bins(
     sizes = misfits(sites, sites.Y - bins.Y[labels], 1 / sites.weights)
     (suspects,) = np.nonzero(sizes > _SUSPECT * _usual(sizes[:: -(-len(sizes) // _SAMPLE)]))
     if not len(suspects):
-        return Screened(bins, suspects, False)
+        return Screened(bins, labels, suspects, False)
     tried = np.union1d(suspects, random.integers(len(sites), size=max(_SAMPLE, 9 * len(suspects))))
     wild = wild_near(sites, Prober(places, random), kriging, tried)
     tame = np.bincount(labels[np.setdiff1d(suspects, wild)], minlength=len(bins))
     by_chance = np.bincount(labels) * len(suspects) / len(sites)
     if len(wild):
-        bins = sites.without(wild).merged(
-            np.unique(np.delete(labels, wild), return_inverse=True)[1]
-        )
-    return Screened(bins, wild, bool(np.any(tame > 2.5 + 8 * by_chance)))
+        labels = np.unique(np.delete(labels, wild), return_inverse=True)[1]
+        bins = sites.without(wild).merged(labels)
+    return Screened(bins, labels, wild, bool(np.any(tame > 2.5 + 8 * by_chance)))
 
 
 def _usual(sizes: HostArray) -> float:

@@ -30,6 +30,7 @@ _FEWEST = 24
 """Fewer sites cannot show how errors vary."""
 _SINGLE_PROBES, _GAP_PROBES = 4000, 1000
 _HELD_SITES = 400
+_PROBED_OUTPUTS = 32
 _BATCH = 2**16
 
 
@@ -105,7 +106,9 @@ class Validator:
         noise = self._noise_variance(package, errors, totals / excess, unbinned)
         calibration = Calibration.plain(amplitude, noise)
         grouped = self._grouped()
-        if known.sum() >= _FEWEST and np.any(errors.std(axis=0) > 1e-11 * sites.Y.std(axis=0)):
+        if known.sum() >= _FEWEST and np.any(
+            (errors.std(axis=0) > 1e-11 * sites.Y.std(axis=0))[self._probed]
+        ):
             calibration = self._calibrated(calibration, errors, variances, rows, grouped)
         amplitudes = calibration.amplitude * optimism(*self.places.shape)
         calibration = replace(calibration, amplitude=amplitudes)
@@ -122,11 +125,17 @@ class Validator:
         """``(k,)``, at unit amplitude."""
         return self.settings.smoothing / self.sites.weights
 
+    @cached_property
+    def _probed(self) -> HostArray:
+        """The outputs on which the factors of the calibration are measured."""
+        (varied,) = np.nonzero(np.ptp(self.sites.Y, axis=0))
+        return varied[:: 1 + len(varied) // _PROBED_OUTPUTS]
+
     def _errors(self, probes: Probes) -> tuple[HostArray, HostArray]:
         return self.kriging.errors(probes, self.places, self.sites.Y, self.sites.weights)
 
     def _left_out(self, package: Package) -> tuple[HostArray, HostArray, float]:
-        """Leave-one-out errors, the function's variances, and the factor by which those are too large.
+        """Leave-one-out errors, the function's variances, and the factor by which those overstate.
 
         A variance is infinite if there is no telling.
         """
@@ -139,7 +148,9 @@ class Validator:
             # likeliest amplitude needs only the coefficients, and shows by how much.
             coefficients = errors / totals
             energy = np.sum(coefficients * (self.sites.Y - self._mean), axis=0)
-            excess = max(float(np.median(np.sum(coefficients * errors, axis=0) / (energy + 1e-300))), 1)
+            excess = max(
+                float(np.median(np.sum(coefficients * errors, axis=0) / (energy + 1e-300))), 1
+            )
         variances = np.maximum(totals[:, 0] - self._noise, 1e-9 * self._noise + 1e-300)
         return errors / excess, variances, excess
 
@@ -214,11 +225,13 @@ class Validator:
     ) -> Calibration:
         """Add the factors for gaps and for local roughness."""
         prober, places, random = self.prober, self.places, self._random
-        varied = plain.amplitude[0] > 0
+        amplitude = plain.amplitude[0, self._probed]
         known = np.isfinite(variances)
 
+        errors = errors[:, self._probed]
+
         def squares(errors: HostArray) -> HostArray:
-            return np.mean(errors[:, varied] ** 2 / plain.amplitude[0, varied], axis=1)
+            return np.mean(errors**2 / (amplitude + 1e-300), axis=1)
 
         misfits = np.sqrt(squares(errors) / (variances + self._noise))
         misfits = np.where(known, misfits / misfits[known].mean(), 1)
@@ -240,7 +253,10 @@ class Validator:
         return calibrate(plain, misfits, single, found)
 
     def _as_queries(self, probes: Probes) -> Left:
-        return Left(self.prober.closest(probes, NEIGHBOURS), *self._errors(probes))
+        found = self.kriging.errors(
+            probes, self.places, self.sites.Y[:, self._probed], self.sites.weights
+        )
+        return Left(self.prober.closest(probes, NEIGHBOURS), *found)
 
     def _in_gaps(self, rows: Rows) -> list[Left]:
         """Errors in gaps of all sizes: from neighbours if those tell all, and else exact ones."""
@@ -259,7 +275,7 @@ class Validator:
                 found = [prober.in_gaps(gaps, gaps.away, places) for gaps in both]
                 return [self._as_queries(probes) for probes in found if len(probes)]
         some = random.permutation(len(places))[:_HELD_SITES]
-        sample = replace(self.sites[some], X=places[some])
+        sample = replace(self.sites[some].outputs(self._probed), X=places[some])
         if (left := held_out(sample, radial, self.settings.smoothing, random)) is None:
             return []
         probes = Probes(some[left.probes.sites], some[left.probes.neighbours], left.probes.hidden)
