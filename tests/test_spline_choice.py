@@ -216,3 +216,19 @@ def test_the_globe_has_no_seam_and_derivatives_are_per_degree(random):
     model = pf.fit_spline(X, np.cos(lat) * np.sin(lon) + np.sin(lat), lonlat=(0, 1))
     assert_allclose(model([[-180, 10], [0, 90]]), model([[180, 10], [123, 90]]), atol=1e-6)
     assert_allclose(model.jacobian([[0.0, 0.0]]), [[np.pi / 180] * 2], rtol=1e-3)
+
+
+def test_std_says_which_cells_of_a_survey_to_blank():
+    east, north = np.meshgrid(np.arange(0, 5000, 20), [0, 400, 800, 4000])
+    X = np.c_[east.ravel(), north.ravel()]
+    model = pf.fit_spline(X, np.sin(X[:, 0] / 700) * np.cos(X[:, 1] / 900), scale="none")
+    grid = np.stack(np.meshgrid(np.linspace(0, 5000, 51), np.linspace(0, 4000, 41)), axis=-1)
+    kept = model.std(grid) <= 2 * model.std([2500, 200])
+    assert kept[:9].all()
+    assert not kept[20:30].any()
+
+
+def test_a_smooth_field_needs_few_of_many_centres(random):
+    model, queries = pf.fit_spline(*noisy(random, 12_000, 0)), random.random((500, 2))
+    assert len(model.centres) < 4000
+    assert rms(model(queries) - field(queries)) < 1e-5

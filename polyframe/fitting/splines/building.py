@@ -7,7 +7,7 @@ import numpy as np
 from polyframe.backend.arrays import HostArray
 from polyframe.backend.base import Backend
 from polyframe.errors import FactorisationError
-from polyframe.fitting.splines.bins import anchor_labels, bin_labels
+from polyframe.fitting.splines.bins import anchor_labels, bin_labels, coarse_labels
 from polyframe.fitting.splines.outliers import screened_bins
 from polyframe.fitting.splines.part import Part
 from polyframe.fitting.splines.reuse import after_centres, reused
@@ -20,6 +20,7 @@ from polyframe.operators.splines.package import Package
 from polyframe.storage import carried
 
 _FEWEST_BINS, _BIN_LOSS = 1500, 0.01
+_FEW_BINS = 4000
 _ATTEMPTS = 5
 
 
@@ -60,30 +61,19 @@ def build_part(rows: Rows, sites: Sites, settings: Settings, job: Job) -> Built:
     backend = job.backend
     sites = after_centres(sites.outputs(settings.outputs), settings, job.earlier)
     random = np.random.default_rng(job.seed)
-    radial, places = settings.radial, settings.metric(sites.X)
-    labels = bin_labels(places, sites.weights, radial, settings.smoothing, _FEWEST_BINS, _BIN_LOSS)
-    if labels is None and settings.smoothing:
-        labels = anchor_labels(places, random)
-    validator = Validator(sites, settings, random)
-    screens = settings.automatic and job.screens
-    if labels is None:
-        validator = validator.without_outliers() if screens else validator
-    elif screens:
-        bins = screened_bins(sites, labels, places, validator.kriging, random)
-        sites, labels = sites.without(bins.wild), bins.labels
-        validator = Validator(bins.sites, settings, random)
-    else:
-        validator = Validator(sites.merged(labels), settings, random)
+    sites, centres, labels = _binned(sites, settings, settings.automatic and job.screens, random)
+    validator = Validator(centres, settings, random)
+    if labels is None and settings.automatic and job.screens:
+        validator = validator.without_outliers()
 
     centres = validator.sites
     offset = np.average(centres.Y, axis=0, weights=centres.weights)
     package, settings = solve(centres, settings, offset, job)
     validator.settings = settings
     if labels is not None:
-        # A bin's mean is not the value at its centroid, and neighbouring bins err alike.
-        means = replace(sites, Y=package(settings.metric(sites.X))).merged(labels).Y
-        curvature = means - package(validator.places)
-        validator.sites = centres = replace(centres, Y=centres.Y - curvature)
+        # A bin's mean is not the value at its centre, so average what the spline leaves over.
+        left = replace(sites, Y=sites.Y - package(settings.metric(sites.X))).merged(labels).Y
+        validator.sites = centres = replace(centres, Y=left + package(validator.places))
         package = package.with_values(centres.Y - offset)
     calibration, findings = validator.validate(package, rows, None if labels is None else sites)
     part = Part(
@@ -93,6 +83,32 @@ def build_part(rows: Rows, sites: Sites, settings: Settings, job: Job) -> Built:
         carried(calibration, backend.asarray),
     )
     return Built(part, settings, centres, findings)
+
+
+def _binned(
+    sites: Sites, settings: Settings, screens: bool, random: np.random.Generator
+) -> tuple[Sites, Sites, HostArray | None]:
+    """The sites that count, the centres, and each site's centre if those are bins."""
+    radial, places = settings.radial, settings.metric(sites.X)
+    if not settings.smoothing:
+        return sites, sites, None
+    labels = bin_labels(places, sites.weights, radial, settings.smoothing, _FEWEST_BINS, _BIN_LOSS)
+    coarse = None
+    if labels is None or labels.max() > _FEW_BINS:
+        coarse = coarse_labels(places, settings.kernel.shift)
+    if coarse is not None and (labels is None or coarse.max() < labels.max()):
+        labels = coarse
+    elif labels is None and (labels := anchor_labels(places, random)) is None:
+        return sites, sites, None
+    is_coarse = labels is coarse
+
+    if screens:
+        kriging = Validator(sites, settings, random).kriging
+        bins, labels, wild, _ = screened_bins(sites, labels, places, kriging, random)
+        sites = sites.without(wild)
+    else:
+        bins = sites.merged(labels)
+    return sites, sites.represented(bins, labels) if is_coarse else bins, labels
 
 
 def solve(

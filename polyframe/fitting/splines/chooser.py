@@ -13,7 +13,7 @@ import numpy as np
 
 from polyframe.backend.arrays import HostArray
 from polyframe.fitting.splines import outliers
-from polyframe.fitting.splines.bins import bin_labels
+from polyframe.fitting.splines.bins import bin_labels, coarse_labels
 from polyframe.fitting.splines.criteria import LeaveOneOut, Likelihood
 from polyframe.fitting.splines.descent import Descent, Point
 from polyframe.fitting.splines.family import SCALARS, Family, Member
@@ -33,6 +33,8 @@ _FITTED_OUTPUTS = 32
 _MOST_STRETCHED = 6
 _NEGLIGIBLE = 3e-3
 """If no probe errs by this share of the values' spread, they have nothing to add."""
+_MOST_FLAT = {1: 100_000, 2: 20_000, 3: 6000}
+"""By the number of inputs, the most centres that a very flat kernel can have."""
 _JUDGES = 20_000
 _FEWEST_BINS, _BIN_LOSS = 400, 0.2
 
@@ -57,6 +59,7 @@ class Chooser:
         self._queries = queries
         self._random = np.random.default_rng(seed)
         self._few = bool(space.varied.sum() <= FEW_INPUTS)
+        self._largest_shift = 30.0
         self._sample(sites.X)
 
     @cached_property
@@ -101,9 +104,15 @@ class Chooser:
         point = self.likeliest
         if not math.isfinite(point.loss):
             return None
-        if self._few and (len(self._chosen) > 1 or self._sites.has_groups):
-            return self._by_probes(point).member
-        return self._by_leave_one_out(point).member
+        if self._request.kernel and self._request.smoothing is not None:
+            return point.member
+        if not self._few or (len(self._chosen) == 1 and not self._sites.has_groups):
+            return self._by_leave_one_out(point).member
+        best = self._by_probes(point)
+        if self._limit_shift(best):
+            best = self._descend(best)
+            best = self._by_probes(self._with_best_tail(best))
+        return best.member
 
     # The search
 
@@ -117,7 +126,7 @@ class Chooser:
             shift=None if kernel is None else kernel.shift / self._space.size,
             noise=least if interpolates else None,
             least_noise=least,
-            largest_shift=2 * self._spacing if interpolates else 30.0,
+            largest_shift=2 * self._spacing if interpolates else self._largest_shift,
             width=0.25 if self._space.is_map else 1.0 if self._few else 2.7,
         )
 
@@ -234,6 +243,25 @@ class Chooser:
             starts = [best.within(family), point.within(family)]
             best = min(best, descent(criterion, family, starts, 1.0), key=lambda p: p.loss)
         return best if best.loss < likeliest.loss - 2 * family.size else point
+
+    def _limit_shift(self, point: Point) -> bool:
+        """Lower the largest shift, if this one would stall the iterative solver.
+
+        That takes many centres, little noise, and a shift of many spacings.
+        """
+        member, most = point.member, _MOST_FLAT[min(int(self._space.varied.sum()), 3)]
+        if self._request.kernel or len(self._sites) <= most:
+            return False
+        amplitude = np.median(Solved(self._blocks(point.family), member).amplitude)
+        places = member.mapped(self._sites.X)
+        limit = 1.5 * spacing(places, self._chosen[0], rank=5)
+        if member.shift < 1.3 * limit or amplitude * member.noise > 1e-4:
+            return False
+        labels = coarse_labels(places, member.shift)
+        if labels is not None and labels.max() <= most:
+            return False
+        self._largest_shift = limit
+        return True
 
     # The data
 

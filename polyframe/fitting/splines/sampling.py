@@ -36,9 +36,9 @@ def neighbourhoods(
     return blocks
 
 
-def spacing(places: HostArray, block: HostArray) -> float:
-    """The usual distance from a site of a block to the nearest other."""
+def spacing(places: HostArray, block: HostArray, rank: int = 1) -> float:
+    """The usual distance from a site of a block to its neighbour of this rank."""
     from scipy.spatial.distance import cdist
 
     distances = cdist(places[block[:: math.ceil(len(block) / 32)]], places[block])
-    return float(np.median(np.partition(distances, 1, axis=1)[:, 1]))
+    return float(np.median(np.partition(distances, rank, axis=1)[:, rank]))

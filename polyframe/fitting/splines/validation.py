@@ -234,7 +234,9 @@ class Validator:
             return np.mean(errors**2 / (amplitude + 1e-300), axis=1)
 
         misfits = np.sqrt(squares(errors) / (variances + self._noise))
-        misfits = np.where(known, misfits / misfits[known].mean(), 1)
+        # Errors that rounding could have made say nothing about roughness.
+        telling = np.median(errors.std(axis=0) / self.sites.Y[:, self._probed].std(axis=0)) > 1e-6
+        misfits = np.where(known & telling, misfits / misfits[known].mean(), 1)
 
         def evidence(probes: Probes, errors: HostArray, variances: HostArray) -> Evidence:
             offsets = probes.offsets(places)
