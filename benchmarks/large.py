@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 from ferreus_rbf import RBFInterpolator as Ferreus
@@ -14,6 +15,7 @@ from polyframe.backend.choice import host
 from polyframe.backend.radial import Radial
 
 NEEDS_DATA = True
+PICTURES = Path(__file__).parent.parent / "docs" / "pictures" / "measured"
 THIN_PLATE = pf.Kernel.classical(2)
 
 
@@ -104,15 +106,47 @@ def three_dimensions(_):
         yield figures("its RMSE", "ferreus-rbf", np.std(model(queries) - bumps(queries)), error)
 
 
+def fit_bunny(folder):
+    with np.load(folder / "bunny.npz") as file:
+        X, normals = file["X"].astype(float), file["normals"].astype(float)
+    return X, *once(lambda: pf.fit_spline(X, np.zeros(len(X)), gradients=(X, normals)))
+
+
 def bunny(folder):
     from scipy import ndimage
 
-    with np.load(folder / "bunny.npz") as file:
-        X, normals = file["X"].astype(float), file["normals"].astype(float)
-    model, seconds = once(lambda: pf.fit_spline(X, np.zeros(len(X)), gradients=(X, normals)))
+    X, model, seconds = fit_bunny(folder)
     axes = np.linspace(X.min(axis=0) - 0.01, X.max(axis=0) + 0.01, 40).T
     bodies = ndimage.label(model(np.stack(np.meshgrid(*axes), axis=-1)) < 0, np.ones((3, 3, 3)))[1]
     yield f"| `bunny` from its normals: `fit_spline` | | {duration(seconds)}; {bodies} body | | |"
+
+
+def pictures(folder):
+    """Draw the voids for the page on packages."""
+    from matplotlib import pyplot
+
+    figure, (left, right) = pyplot.subplots(
+        1, 2, figsize=(11, 4), width_ratios=(5, 4), layout="constrained"
+    )
+    X, y, *_ = load(folder, "heaton_satellite")
+    (east, column), (north, line) = (np.unique(x.round(5), return_inverse=True) for x in X.T)
+    seen = np.zeros((len(north), len(east)))
+    seen[line, column] = 1
+    grid = np.stack(np.meshgrid(east, north), axis=-1)
+    image = left.pcolormesh(east, north, pf.fit_spline(X, y)(grid), cmap="inferno")
+    left.contour(east, north, seen, [0.5], colors="white", linewidths=0.3)
+    left.set(xlabel="longitude", ylabel="latitude", aspect="equal")
+    figure.colorbar(image, label="°C", shrink=0.7)
+
+    X, model, _ = fit_bunny(folder)
+    x, y, _ = np.linspace(X.min(axis=0) - 0.01, X.max(axis=0) + 0.01, 160).T
+    field = model(np.stack(np.broadcast_arrays(x, y[:, None], np.median(X[:, 2])), axis=-1))
+    levels = np.linspace(-1, 1, 25) * np.abs(field).max()
+    right.contourf(x, y, field, levels, cmap="RdBu_r")
+    right.contour(x, y, field, [0], colors="black", linewidths=0.8)
+    right.set(aspect="equal", xticks=[], yticks=[])
+    figure.savefig(PICTURES / "voids.png", dpi=90)
+    return []
 
 
 SCALING = """
@@ -152,4 +186,4 @@ def operations(_):
     yield row("`kriging`: 5,000 points from 32 each", "the generic code", *times)
 
 
-GROUPS = [voids, maps, satellite, three_dimensions, bunny, scaling, small, operations]
+GROUPS = [voids, maps, satellite, three_dimensions, bunny, scaling, small, operations, pictures]

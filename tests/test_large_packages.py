@@ -104,6 +104,14 @@ def test_awkward_systems_are_solved_alike(random, layout):
     assert_allclose(found(X), expected(X), atol=2e-4)
 
 
+@pytest.mark.parametrize("sites", [1, 5])
+def test_many_readings_at_a_few_sites_are_averaged(random, sites):
+    centres, values = np.tile(random.random((sites, 2)), (600 // sites, 1)), random.random(600)
+    found, expected = both(centres, values, kernel=classical(1), smoothing=0.1)
+    assert_allclose(found(centres[:5]), expected(centres[:5]), atol=1e-5)
+    assert_allclose(found.std(centres[:5]), expected.std(centres[:5]), rtol=0.01)
+
+
 def test_no_half_solved_spline_is_returned(random):
     centres = random.random((300, 2))
     centres[1] = centres[0] + 1e-13
@@ -163,3 +171,16 @@ def test_a_surface_between_two_offset_shells_keeps_its_inside(random):
     centres = np.tile(sphere, (3, 1)) * (1 + offsets[:, None])
     package = pf.Package(centres, offsets, kernel=classical(2), method="iterative")
     assert_allclose(package([0, 0, 0]), -0.59, atol=0.02)
+
+
+def test_an_interrupt_stops_the_iterations(monkeypatch, random):
+    def interrupted(*_arguments, **_settings):
+        raise KeyboardInterrupt
+
+    centres = random.random((300, 2))
+    package = pf.Package(centres, bumps(centres), method="iterative")
+    with monkeypatch.context() as patch:
+        patch.setattr("polyframe.backend.multipole.KernelProduct.__call__", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            package.with_values(centres[:, 0] ** 2)
+    assert_allclose(package.with_values(centres**2)(centres), centres**2, atol=1e-5)

@@ -17,6 +17,7 @@ _BLUR = 0.1
 _FEWEST = 4
 """Smaller bins gain nothing."""
 _FEWEST_BINS = 64
+"""So many are kept, if there are as many places, for the polynomial's sake."""
 
 
 class Bins(NamedTuple):
@@ -75,7 +76,7 @@ def _firsts(field: Field, codes: HostArray, places: HostArray, precision: HostAr
     for bits, count in enumerate(boxes_left):
         if count > 0.8 * len(start):
             continue
-        if count < _FEWEST_BINS:
+        if bits and count < _FEWEST_BINS:
             break
         opens = parting[start] > bits
         box = np.cumsum(opens) - 1

@@ -55,13 +55,20 @@ class Blocks:
         """U times ``(k, m)``."""
         xp, m = self._field.backend.xp, V.shape[1]
         picked = xp.reshape(self._pick.times(V), (self._entries.shape[0], -1, m))
-        return xp.reshape(self._entries @ picked, (-1, m))
+        return xp.reshape(self._each(self._entries, picked), (-1, m))
 
     def transposed_times(self, V: Array) -> Array:
         """U' times a matrix."""
         xp, m = self._field.backend.xp, V.shape[1]
-        spread = self._entries.mT @ xp.reshape(V, (-1, self._size, m))
+        spread = self._each(self._entries.mT, xp.reshape(V, (-1, self._size, m)))
         return self._pick.transposed_times(xp.reshape(spread, (-1, m)))
+
+    def _each(self, left: Array, right: Array) -> Array:
+        """The products of two stacks, shared among the workers."""
+        backend, groups = self._field.backend, left.shape[0]
+        step = -(-groups // backend.workers)
+        parts = [(slice(start, min(start + step, groups)), ...) for start in range(0, groups, step)]
+        return backend.xp.concat(list(backend.map(lambda part: left[part] @ right[part], parts)))
 
     def _contrasts(self, rows: Observations, noise: Array, jitter: float = JITTER) -> Array:
         """The ``(s, size, width)`` rows of U for a stack of groups, which follow their neighbours.

@@ -58,8 +58,10 @@ class Contrasts:
             own = 2 * count if stop <= size // _COARSE else count
             parts.append((partial(of_bins, earlier), own, first, stop))
         if len(shared):
-            around = backend.search(self._sites.places)(self._sites.places, _AROUND_BINNED)
-            parts.append((of_shared, _AROUND_BINNED, size, size + len(shared)))
+            around = backend.search(self._sites.places)(
+                self._sites.places, min(_AROUND_BINNED, size)
+            )
+            parts.append((of_shared, around.shape[1], size, size + len(shared)))
         jobs = [
             partial(rows_of, count, start, min(start + _BLOCK, stop))
             for rows_of, count, first, stop in parts
@@ -90,7 +92,7 @@ class Contrasts:
         backend, xp = self._field.backend, self._field.backend.xp
         own = xp.arange(first, first + near.shape[0], device=backend.device)[:, None]
         noise = gather(xp, self._sites.noise, near)
-        if first < near.shape[1]:
+        if first < near.shape[1]:  # the first rows have too few earlier ones
             noise = xp.where(near == own, math.inf, noise)
         weights, variance = self._field.predict(targets.places, self._sites.places, near, noise)
         scale = (variance + targets.noise)[:, None] ** -0.5

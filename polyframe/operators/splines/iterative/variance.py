@@ -6,7 +6,6 @@ all the centres may do better still. Fewer centres can only leave more variance,
 errs on the wide side.
 """
 
-from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 
@@ -39,28 +38,29 @@ class Variance:
         k, n = self._sites.places.shape
         self._directions = equations.observations.directions
         if self._directions is not None:  # each row is then a bin
-            self._directions = gather(
-                backend.xp, self._directions, backend.asarray(np.argsort(bins.of))
-            )
+            order = backend.asarray(np.argsort(bins.of))
+            self._directions = gather(backend.xp, self._directions, order)
         nearest = _NEAREST.get(n, _NEAREST_IN_MANY)
         bounds = [k]
         while n <= MAX_INPUTS and bounds[-1] > 4 * nearest:
             bounds.append(bounds[-1] // _COARSER)
-        self._levels = [
-            (
-                start,
-                min(nearest if stop == k else nearest // 3, stop - start),
-                backend.search(self._sites.places[start:stop, :]),
-            )
-            for stop, start in pairwise([*bounds, 0])
-        ]
+        spans = [(start, stop) for stop, start in pairwise([*bounds, 0])]
+        self._levels = [(a, backend.search(self._sites.places[a:b, :])) for a, b in spans]
+
+        def counts(finest: int, coarser: int) -> list[int]:
+            return [min(finest if b == k else coarser, b - a) for a, b in spans]
+
+        self._anywhere = counts(nearest, nearest // 3)
+        self._among_centres = counts(nearest, nearest // 8)
+        if self._directions is not None and n <= MAX_INPUTS:  # these problems have no fused kernel
+            self._among_centres = counts(2 * nearest // 3, nearest // 10)
 
     def at(self, X: Array) -> Array:
         """Map ``(r, n)`` points, some perhaps NaN, to ``(r, 1)``."""
         backend, xp = self._field.backend, self._field.backend.xp
         reach = squared_norms(xp, backend.detach(X))
         within = reach <= _FAR**2
-        variance = self._in_blocks(self._given_all, [xp.where(within, X, 0.0)])
+        variance = self._in_blocks(self._anywhere, xp.where(within, X, 0.0))
         variance = xp.where(within, variance, xp.inf)
         in_gap = variance[:, 0] > self._gap
         (rows,) = xp.nonzero(in_gap)
@@ -79,29 +79,24 @@ class Variance:
         own, rest = bins.of[host], 1 - bins.shares[host]
         noise = np.where(rest > 1e-9, bins.sites.noise[own] / np.maximum(rest, 1e-9), np.inf)
         X = gather(xp, self._equations.centres, rows)
-        return self._in_blocks(
-            self._given_others, [X, *map(backend.asarray, (own[:, None], noise[:, None]))]
-        )
+        changes = map(backend.asarray, (own[:, None], noise[:, None]))
+        return self._in_blocks(self._among_centres, X, *changes)
 
-    def _in_blocks(self, function: Callable[..., Array], arrays: list[Array]) -> Array:
-        backend = self._field.backend
-        count = sum(count for _, count, _ in self._levels)
-        size = count * (arrays[0].shape[1] if self._directions is None else count)
-        return by_rows(backend.xp, function, arrays, backend.chunk // size, backend)
+    def _in_blocks(self, counts: list[int], *arrays: Array) -> Array:
+        """Krige points from so many bins of each level. One bin's noise may be changed for each."""
+        backend, xp = self._field.backend, self._field.backend.xp
 
-    def _given_all(self, X: Array) -> Array:
-        near = self._near(X)
-        return self._krige(X, near, gather(self._field.backend.xp, self._sites.noise, near))
+        def block(X: Array, own: Array = None, remaining: Array = None) -> Array:
+            levels = zip(self._levels, counts, strict=True)
+            found = [start + search(backend.detach(X), count) for (start, search), count in levels]
+            near = xp.concat(found, axis=1)
+            noise = gather(xp, self._sites.noise, near)
+            if own is not None:
+                noise = xp.where(near == own, remaining, noise)
+            return self._krige(X, near, noise)
 
-    def _given_others(self, X: Array, own: Array, remaining: Array) -> Array:
-        xp, near = self._field.backend.xp, self._near(X)
-        noise = xp.where(near == own, remaining, gather(xp, self._sites.noise, near))
-        return self._krige(X, near, noise)
-
-    def _near(self, X: Array) -> Array:
-        backend = self._field.backend
-        found = [start + search(backend.detach(X), count) for start, count, search in self._levels]
-        return backend.xp.concat(found, axis=1)
+        size = sum(counts) * (arrays[0].shape[1] if self._directions is None else sum(counts))
+        return by_rows(xp, block, arrays, backend.chunk // size, backend)
 
     def _krige(self, X: Array, near: Array, noise: Array) -> Array:
         backend, xp = self._field.backend, self._field.backend.xp
@@ -118,10 +113,8 @@ class Variance:
         """A variance from which on the sample may leave less than the neighbours do."""
         backend, sample = self._field.backend, self._sample
         rows = backend.xp.arange(sample.equations.rows, device=backend.device)
-        precisions = backend.to_numpy(
-            backend.detach(sample.precisions(rows) * self._equations.unit)
-        )
-        return float(0.5 / np.median(precisions))
+        precisions = backend.detach(sample.precisions(rows) * self._equations.unit)
+        return 0.5 / (float(np.median(backend.to_numpy(precisions))) + 1e-300)
 
     @cached_property
     def _sample(self) -> System:
