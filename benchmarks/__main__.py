@@ -9,6 +9,7 @@ SUITES = (
     "splines",
     "large",
     "jobs",
+    "multipole",
     "cascades",
     "tabarena",
     "manifolds",
