@@ -66,23 +66,23 @@ def test_workers_too_small_for_the_data_fit_it_though_one_is_killed(tmp_path, ra
     visits, limit, rows = tmp_path / "visits", 420e6, 6_000_000
 
     def killing(block, block_id=None):
-        """The fourth pass over the rows is the one that averages them."""
+        """The third pass over the values is the one that averages them."""
         if block_id == (30, 0):
             with visits.open("a") as file:
                 file.write(".")
-            if len(visits.read_text()) == 4:
+            if len(visits.read_text()) == 3:
                 os.kill(os.getpid(), signal.SIGKILL)
         return block
 
     source = da.random.default_rng(0)
     X = source.random((rows, 2), chunks=(100_000, 2))
-    Y = wave(X)[:, None] + source.normal(0, 1, (rows, 7), chunks=(100_000, 7))
+    Y = (wave(X) + source.uniform(-(3**0.5), 3**0.5, rows, chunks=100_000))[:, None] * np.ones(7)
     Y = Y.map_blocks(killing, meta=np.empty((0, 7)))
     assert X.nbytes + Y.nbytes > limit
     workers = LocalCluster(memory_limit=limit, **LOCAL)
     with workers, Client(workers) as client:
         before = set(client.run(os.getpid).values())
-        model = pf.fit_spline(X, Y)
+        model = pf.fit_spline(X, Y, scale="none")
         assert len(before - set(client.run(os.getpid).values())) == 1
 
     queries = random.random((2000, 2))

@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from polyframe.backend.multipole.cube import Cube
 from polyframe.backend.multipole.passes import Passes
-from polyframe.backend.multipole.tree import Costs, Cube, Tree
+from polyframe.backend.multipole.tree import Costs, Tree
 from polyframe.backend.radial import Radial
 from polyframe_conformance.probe import Check, Probe
 

@@ -7,9 +7,9 @@ import torch
 from polyframe import Backend
 from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.choice import host
+from polyframe.backend.multipole.boxes import Boxes, Neighbours
 from polyframe.backend.multipole.steps import Steps
 from polyframe.backend.multipole.translations import Translation
-from polyframe.backend.multipole.tree import Boxes, Neighbours
 from polyframe.backend.radial import Radial
 
 

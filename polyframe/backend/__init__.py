@@ -24,9 +24,9 @@ from polyframe.backend.launch import (
     layer_formulas,
 )
 from polyframe.backend.mesh import Spread
+from polyframe.backend.multipole.boxes import Boxes, Neighbours
 from polyframe.backend.multipole.steps import Steps
 from polyframe.backend.multipole.translations import Translation
-from polyframe.backend.multipole.tree import Boxes, Neighbours
 from polyframe.backend.neighbours import Search
 from polyframe.backend.polytope import PullBack
 from polyframe.backend.radial import Radial

@@ -116,7 +116,7 @@ class Trace:
         builder.branch(test)
         builder.position_at_end(after)
 
-    def range(self, stop: Value | int, step: int = 1) -> Iterator[Value]:
+    def range(self, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
         """A loop from zero."""
         index = self.variable(0)
         for _ in self.repeat(lambda: index[0] < stop):

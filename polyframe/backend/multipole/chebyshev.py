@@ -82,7 +82,7 @@ def coefficients(values: HostArray) -> HostArray:
     for axis in range(1, n):
         values = transform @ values.reshape(-1, size, size**axis)
     places = degrees(n, size) @ size ** np.arange(n)[::-1]
-    return np.take(values.reshape(-1, size**n), places, axis=1)
+    return np.asarray(np.take(values.reshape(-1, size**n), places, axis=1))
 
 
 def halving(n: int, size: int) -> HostArray:
@@ -93,13 +93,13 @@ def halving(n: int, size: int) -> HostArray:
         halves.append(chebyshev.chebsub(chebyshev.chebmul([1, 1], halves[-1]), halves[-2]))
     one_axis = np.column_stack([np.pad(half, (0, size - len(half))) for half in halves])
     factors = (np.take(one_axis[own], own, axis=1) for own in degrees(n, size).T)
-    return reduce(operator.imul, factors)
+    return np.asarray(reduce(operator.imul, factors))
 
 
 @cache
 def _from_values(size: int) -> HostArray:
     """The discrete cosine transform, from values at the `nodes` to coefficients."""
     angles = np.outer(np.arange(size), 2 * np.arange(size)[::-1] + 1) % (4 * size)
-    transform = np.cos(angles * (np.pi / (2 * size))) * (2 / size)
+    transform: HostArray = np.cos(angles * (np.pi / (2 * size))) * (2 / size)
     transform[0] /= 2
     return transform

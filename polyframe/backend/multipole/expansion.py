@@ -7,16 +7,17 @@ import numpy as np
 from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.multipole.accuracy import Sample, largest
 from polyframe.backend.multipole.costs import Work
+from polyframe.backend.multipole.cube import Cube
 from polyframe.backend.multipole.pairs import direct_sum, shaped, with_dipoles
 from polyframe.backend.multipole.passes import Field, Passes
 from polyframe.backend.multipole.steps import Summing
-from polyframe.backend.multipole.tree import Anywhere, Cube, Tree, cheapest_tree, inverse
+from polyframe.backend.multipole.tree import Anywhere, Tree, cheapest_tree, inverse
 from polyframe.backend.radial import Radial
 
 _SAMPLE, _MARGIN = 128, 4
 """The sample's error must be so many times under that allowed, for it is not the largest."""
 _ROWS = 10**6
-"""The trees are shaped for so many queries, or for as many as there are centres."""
+"""The trees are shaped for so many values of queries, or for as many as the centres have."""
 _GROWTH = 8
 _SHELLS = 6
 """Around the centres' cube lie others, each `_GROWTH` times as wide, with a tree of their own."""
@@ -66,6 +67,7 @@ class FastExpansion:
         self._error = np.broadcast_to(np.ravel(error), weights.shape[1:])
         self._cube = Cube.around(backend.to_numpy(self._centres))
         n, m = centres.shape[1], weights.shape[1]
+        self._rows = max(_ROWS // m, centres.shape[0])
         sweeps = 1 if dipoles is None else 2
         self._work = Work(backend, radial, n, m, self._relative_error(), uses=1, sweeps=sweeps)
         self._building = Lock()
@@ -73,7 +75,7 @@ class FastExpansion:
 
     def pays(self, rows: int) -> bool:
         """Whether so many rows are answered sooner than by the direct sum, set-up included."""
-        return self._work.beats_direct(self._centres.shape[0], rows, shaped_for=_ROWS)
+        return self._work.beats_direct(self._centres.shape[0], rows, shaped_for=self._rows)
 
     def __call__(self, X: Array, derivative: int = 0) -> Array:
         """The ``(r, m)`` sums, or their ``(r, m, n)`` or ``(r, m, n, n)`` derivatives."""
@@ -128,9 +130,9 @@ class FastExpansion:
         return sums, np.arange(len(points))
 
     def _shell(self, number: int) -> "_Shell":
-        backend, k = self._backend, self._centres.shape[0]
+        backend = self._backend
         cubes = [self._cube, *(self._cube.grown(_GROWTH**i) for i in range(1, number + 1))]
-        targets = Anywhere(max(_ROWS, k), cubes[-2] if number else None)
+        targets = Anywhere(self._rows, cubes[-2] if number else None)
         tree = cheapest_tree(
             backend.to_numpy(self._centres), targets, cubes[-1], self._work.costs()
         )

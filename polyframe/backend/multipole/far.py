@@ -17,8 +17,8 @@ import numpy as np
 
 from polyframe.backend.arrays import HostArray
 from polyframe.backend.multipole import chebyshev
+from polyframe.backend.multipole.boxes import far_offsets
 from polyframe.backend.multipole.translations import Translation
-from polyframe.backend.multipole.tree import far_offsets
 
 LARGEST_SIZE = 28
 _ROUNDING = 4e-16
@@ -159,9 +159,9 @@ class FarKernel:
 
         projection = np.take(columns.reshape(len(columns), -1), order, axis=1)
         first = np.zeros(1, np.int64)
-        terms, rank = (np.ones((1, length)) for length in projection.shape)
-        self._compress = Translation.of([projection], first, terms, rank)
-        self._expand = Translation.of([projection.T], first, rank, terms)
+        by_term, by_function = (np.ones((1, length)) for length in projection.shape)
+        self._compress = Translation.of([projection], first, by_term, by_function)
+        self._expand = Translation.of([projection.T], first, by_function, by_term)
 
         offsets = far_offsets(n)
         distinct, which = np.unique(np.abs(offsets), axis=0, return_inverse=True)
@@ -180,7 +180,7 @@ class FarKernel:
             length = blocks.shape[1]
             kept = functions < length
             places = (own * length + functions * kept)[: np.flatnonzero(kept)[-1] + 1]
-            found = np.take(blocks.reshape(2**n * length, -1)[places], places, axis=1)
+            found: HostArray = np.take(blocks.reshape(2**n * length, -1)[places], places, axis=1)
             dropped = np.flatnonzero(~kept[: len(places)])
             found[dropped] = found[:, dropped] = 0
             return found
@@ -192,7 +192,7 @@ class FarKernel:
 
 def _trimmed(blocks: HostArray, error: float) -> HostArray:
     """Shorten all bases of a ``(parities, length, parities, length)`` matrix to what matters."""
-    matters = (np.abs(blocks) > error).any(axis=(0, 2))
+    matters = np.abs(blocks).max(axis=(0, 2)) > error
     length = np.flatnonzero(matters.any(axis=0) | matters.any(axis=1)).max(initial=0) + 1
     length += 2 if len(blocks) > 2 else 0  # a swap of axes mixes functions of equal importance
     return np.ascontiguousarray(blocks[:, :length, :, :length])

@@ -77,7 +77,7 @@ def _new_kernel(
 
     def values(squared: HostArray) -> HostArray:
         found = backend.to_numpy(backend.radial(radial, backend.asarray(squared.reshape(1, -1))))
-        return np.require(found, requirements="W").reshape(squared.shape)
+        return np.array(found, copy=not found.flags.writeable).reshape(squared.shape)
 
     return FarKernel(values, widest, width, error)
 

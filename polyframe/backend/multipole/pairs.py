@@ -7,8 +7,9 @@ a dipole mu, which adds ``mu . grad_c phi(x, c)`` to the sum.
 import numpy as np
 
 from polyframe.backend.arrays import Array
+from polyframe.backend.multipole.boxes import Neighbours
 from polyframe.backend.multipole.steps import Summing
-from polyframe.backend.multipole.tree import MAX_INPUTS, Neighbours
+from polyframe.backend.multipole.tree import MAX_INPUTS
 from polyframe.backend.radial import Radial
 from polyframe.backend.sums import Expansion
 

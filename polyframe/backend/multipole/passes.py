@@ -8,12 +8,13 @@ import numpy as np
 
 from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.multipole import translations
+from polyframe.backend.multipole.boxes import Placement
 from polyframe.backend.multipole.chebyshev import term_count
 from polyframe.backend.multipole.far import LARGEST_SIZE, FarField, size_for
 from polyframe.backend.multipole.levels import LevelKernels
 from polyframe.backend.multipole.pairs import near_sum
 from polyframe.backend.multipole.steps import Summing
-from polyframe.backend.multipole.tree import Placement, Tree
+from polyframe.backend.multipole.tree import Tree
 from polyframe.backend.radial import Radial
 
 _SPREAD = {1: 30.0, 2: 150.0, 3: 700.0}

@@ -6,11 +6,13 @@ import numpy as np
 
 from polyframe.backend.arrays import Array, HostArray
 from polyframe.backend.multipole.accuracy import Sample, largest
+from polyframe.backend.multipole.boxes import Placement
 from polyframe.backend.multipole.costs import Work
+from polyframe.backend.multipole.cube import Cube
 from polyframe.backend.multipole.pairs import direct_sum, shaped, with_dipoles
 from polyframe.backend.multipole.passes import Passes
 from polyframe.backend.multipole.steps import Summing
-from polyframe.backend.multipole.tree import Cube, Placement, cheapest_tree, inverse
+from polyframe.backend.multipole.tree import cheapest_tree, inverse
 from polyframe.backend.radial import Radial
 
 _SAMPLE, _MARGIN = 20, 1.5

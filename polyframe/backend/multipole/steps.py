@@ -14,8 +14,8 @@ import numpy as np
 from polyframe.backend.arrays import Array, HostArray, gather
 from polyframe.backend.core import Core
 from polyframe.backend.multipole import chebyshev
+from polyframe.backend.multipole.boxes import Boxes, Neighbours
 from polyframe.backend.multipole.translations import Translation, padded
-from polyframe.backend.multipole.tree import Boxes, Neighbours
 from polyframe.backend.radial import Radial
 from polyframe.backend.sums import Expansion
 
@@ -25,6 +25,7 @@ _PIECE = 16
 class Summing(Core, Protocol):
     """What the method needs of a `Backend`."""
 
+    def __hash__(self) -> int: ...
     def kernel_sum(self, expansion: Expansion) -> Callable[[Array], Array]: ...
     def sum_rows(self, rows: Array, groups: Array, count: int) -> Array: ...
     def multipole_steps(self) -> "Steps": ...

@@ -102,7 +102,9 @@ def _first(signs: HostArray, count: int) -> HostArray:
 def _reach(matters: HostArray) -> HostArray:
     """The spans from the first marked entry to the last, along the last axis."""
     stops = matters.shape[-1] - matters[..., ::-1].argmax(axis=-1)
-    spans = np.stack([matters.argmax(axis=-1), stops], axis=-1) * matters.any(axis=-1)[..., None]
+    spans = np.stack([matters.argmax(axis=-1), stops], axis=-1) * matters.any(
+        axis=-1, keepdims=True
+    )
     return np.ascontiguousarray(spans)
 
 

@@ -2,10 +2,9 @@
 
 A box is split while its targets and the centres in it and its neighbours make too many pairs. So
 even an empty box beside a dense cluster is split, and boxes only ever meet others of their own
-size. In the tables, -1 stands for no box.
+size.
 """
 
-import math
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
@@ -13,123 +12,13 @@ from itertools import pairwise
 import numpy as np
 
 from polyframe.backend.arrays import HostArray
+from polyframe.backend.multipole.boxes import Boxes, Level, Neighbours, Placement, far_offsets
 from polyframe.backend.multipole.chebyshev import lattice
+from polyframe.backend.multipole.cube import Cube
 
 MAX_INPUTS = 3
 _DEPTHS = {1: 42, 2: 30, 3: 20}
 """The deepest level whose Morton keys fit in an integer."""
-_MARGIN = 1 / 64
-_SIDES = {1: (1,), 2: (1, 1.375), 3: (1, 1.25, 1.625)}
-"""From each to the next, a box's volume about doubles."""
-
-
-@dataclass(frozen=True, eq=False)
-class Cube:
-    """The root of a tree: its lowest corner, ``(n,)``, and the length of its sides."""
-
-    corner: HostArray
-    side: float
-
-    @classmethod
-    def around(cls, *point_sets: HostArray) -> "Cube":
-        """A cube that holds the points, with a margin.
-
-        Its side is one of the `_SIDES` times a power of 2, so that trees share their matrices.
-        """
-        columns = list(zip(*(points.T for points in point_sets), strict=True))
-        low = np.array([min(part.min() for part in parts) for parts in columns])
-        high = np.array([max(part.max() for part in parts) for parts in columns])
-        extent = float((high - low).max()) or 1.0
-        side = _round_side(len(low), extent * (1 + _MARGIN))
-        step = 2.0 ** math.floor(math.log2(side * _MARGIN / 4))  # so the boxes' middles are exact
-        return cls(np.floor(low / step - 1) * step, side)
-
-    def grown(self, factor: int) -> "Cube":
-        """A wider cube with the same middle."""
-        return Cube(self.corner - self.side * (factor // 2 - 0.5), self.side * factor)
-
-    def holds(self, X: HostArray) -> HostArray:
-        """Which rows lie inside. A row with a NaN does not."""
-        inside = np.ones(len(X), bool)
-        for column, low in zip(X.T, self.corner, strict=True):
-            inside &= (column >= low) & (column <= low + self.side)
-        return inside
-
-    def keys(self, X: HostArray, depth: int) -> HostArray:
-        """Morton keys: the bits of each row's box at this depth, interleaved across the axes."""
-        n = X.shape[1]
-        keys = np.zeros(len(X), np.int64)
-        for column, low in zip(X.T, self.corner, strict=True):
-            cells = ((column - low) * (2**depth / self.side)).astype(np.int64)
-            np.minimum(cells, 2**depth - 1, out=cells)
-            keys <<= 1
-            if depth <= _SPREAD_BITS:
-                keys |= _spread_bits(n)[cells]
-                continue
-            for first in range(0, depth, _SPREAD_BITS):
-                keys |= _spread_bits(n)[(cells >> first) & (2**_SPREAD_BITS - 1)] << (first * n)
-        return keys
-
-
-def _round_side(n: int, least: float) -> float:
-    octave = 2.0 ** math.floor(math.log2(least))
-    return min(side * octave for side in (*_SIDES[n], 2) if side * octave >= least)
-
-
-_SPREAD_BITS = 14
-
-
-@cache
-def _spread_bits(n: int) -> HostArray:
-    """For each small integer, the one whose bits are the same but n places apart."""
-    numbers = np.arange(2**_SPREAD_BITS)
-    return np.asarray(sum(((numbers >> bit) & 1) << (bit * n) for bit in range(_SPREAD_BITS)))
-
-
-@dataclass(frozen=True, eq=False)
-class Boxes:
-    """Cubes of one `width`, with ``(b, n)`` middles and ``(b, 2)`` spans of rows inside them."""
-
-    middles: HostArray
-    width: float
-    spans: HostArray
-
-
-@dataclass(frozen=True, eq=False)
-class Neighbours:
-    """Which centres each target meets pair by pair.
-
-    Attributes
-    ----------
-    spans
-        ``(b, 2)`` spans of targets, none empty, which hold each target once.
-    near
-        ``(b, j, 2)`` spans of centres.
-    twins
-        If the targets are the centres, ``(b, j)`` boxes: the one whose targets are that span, and
-        which meets this one in turn, or -1. A kernel may then take phi once for both.
-    """
-
-    spans: HostArray
-    near: HostArray
-    twins: HostArray | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Placement:
-    """Where some points lie in a tree.
-
-    Attributes
-    ----------
-    order
-        It sorts the points leaf by leaf.
-    leaves
-        For each level, the numbers of the target leaves that hold points, and those boxes.
-    """
-
-    order: HostArray
-    leaves: list[tuple[HostArray, Boxes]]
-    neighbours: Neighbours
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,62 +36,6 @@ class Costs:
     interaction: float
     box: float
     level: float
-
-
-@dataclass(frozen=True, eq=False)
-class Level:
-    """The boxes of one size. Sources hold centres, and targets receive their field.
-
-    Each kind is numbered with its leaves first.
-
-    Attributes
-    ----------
-    source_leaves
-        The sources without children, with their spans of the sorted centres.
-    source_spans
-        ``(sources, 2)``, for all of them.
-    target_middles, target_keys
-        The middles of the target leaves, and their Morton keys at this level's depth.
-    children
-        ``(other sources, 2^n)`` sources of the next level.
-    parents
-        ``(targets, 2^n)``; each row holds a target of the level above, in the column that says
-        which child of it this is.
-    far
-        ``(targets, offsets)`` sources at the `far_offsets` that are children of the parent's
-        neighbours: the interaction list.
-    near
-        ``(target leaves, 3^n, 2)`` spans of the centres in each leaf and its neighbours.
-    beside
-        ``(target leaves, 3^n)`` those neighbours, where they are target leaves.
-    """
-
-    source_leaves: Boxes
-    source_spans: HostArray
-    target_middles: HostArray
-    target_keys: HostArray
-    children: HostArray
-    parents: HostArray
-    far: HostArray
-    near: HostArray
-    beside: HostArray
-
-    @property
-    def width(self) -> float:
-        """The side of a box."""
-        return self.source_leaves.width
-
-    @cached_property
-    def offsets(self) -> HostArray:
-        """Those of the `far_offsets` at which some target has a source."""
-        return far_offsets(self.target_middles.shape[1])[self.far.max(axis=0, initial=-1) >= 0]
-
-
-@cache
-def far_offsets(n: int) -> HostArray:
-    """Where a source may lie, in boxes from its target, if only their parents are neighbours."""
-    offsets = lattice(n, 7) - 3
-    return offsets[np.abs(offsets).max(axis=1) > 1]
 
 
 class Tree:
@@ -323,7 +156,9 @@ class Tree:
             spans = _spans(targets, keys, n * max(self._deepest - depth, 0))
             return spans[:, 1] - spans[:, 0]
         # Queries may be spread evenly, or follow the centres.
-        rows = targets.rows * np.maximum(2.0 ** (-n * depth), near / (3**n * len(self._keys)))
+        rows: HostArray = targets.rows * np.maximum(
+            2.0 ** (-n * depth), near / (3**n * len(self._keys))
+        )
         if targets.hole is None:
             return rows
         width = self.cube.side / 2**depth
@@ -367,11 +202,8 @@ def cheapest_tree(
     centres: HostArray, targets: HostArray | Anywhere, cube: Cube, costs: Costs
 ) -> Tree:
     """Of the trees in this cube and slightly wider ones, that whose leaves are best filled."""
-    n = centres.shape[1]
-    cubes = [cube]
-    while len(cubes) < len(_SIDES[n]):
-        cubes.append(Cube(cube.corner, _round_side(n, 1.01 * cubes[-1].side)))
-    return min((Tree(centres, targets, own, costs) for own in cubes), key=lambda tree: tree.cost)
+    trees = (Tree(centres, targets, own, costs) for own in cube.variants())
+    return min(trees, key=lambda tree: tree.cost)
 
 
 def inverse(order: HostArray) -> HostArray:

@@ -29,8 +29,7 @@ class Averaging:
     def __init__(self, space: Grid | Anchors, sample: Dataset, earlier: Fitted) -> None:
         self._space = space
         self._suspects = Suspects.of(sample, earlier.report)
-        model = SplineModel(earlier, schema=sample.schema, single=False, bounds=None)
-        self._earlier = model.to(host())
+        self._earlier = on_host(earlier, sample)
         self._columns = sample.X.shape[1] + 2 * sample.Y.shape[1] + 3
 
     def __call__(self, blocks: Blocks, expected: int) -> tuple[Cells, HostArray]:
@@ -53,3 +52,8 @@ class Averaging:
             unexplained = replace(rows, Y=rows.Y - self._earlier.block_values(rows.X))
             pieces.append(Cells.of(unexplained, self.keys(rows)))
         return pieces[0].merged(*pieces[1:]) if pieces[1:] else pieces[0]
+
+
+def on_host(fitted: Fitted, like: Dataset) -> SplineModel:
+    """The model of a fit, for the X of data sets like this one."""
+    return SplineModel(fitted, schema=like.schema, single=False, bounds=None).to(host())

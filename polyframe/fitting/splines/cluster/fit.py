@@ -16,7 +16,7 @@ from polyframe.fitting.encoders import PlainEncoder
 from polyframe.fitting.splines.bins import MOST_INPUTS
 from polyframe.fitting.splines.bounds import Bounds
 from polyframe.fitting.splines.cluster.anchors import Anchors
-from polyframe.fitting.splines.cluster.averaging import Averaging
+from polyframe.fitting.splines.cluster.averaging import Averaging, on_host
 from polyframe.fitting.splines.cluster.cells import rows_in
 from polyframe.fitting.splines.cluster.grid import Grid
 from polyframe.fitting.splines.cluster.windows import leaves_detail, with_windows
@@ -106,12 +106,15 @@ class _Procedure:
 
     def _on_anchors(self, fitted: Fitted) -> Fitted:
         """Double the number of cells for as long as the error falls."""
-        blocks, size, error = self._blocks, _FEWEST_ANCHORS, np.inf
+        blocks, size = self._blocks, _FEWEST_ANCHORS
+        judges = blocks.sample(_SAMPLE * blocks.rows // self._count, self._seed + 1)
+        error = np.full(judges.Y.shape[1], np.inf)
         while size <= _MOST_IN_MANY_INPUTS:
             rows = blocks.sample(size * blocks.rows // self._count, self._seed + size)
             anchors = Anchors(fitted.rows.encoder, fitted.report.settings[0].metric, rows.X)
             fitted = self._on_cells(anchors, size, fitted)
-            previous, error = error, fitted.report.loo_errors
+            residuals = judges.Y - on_host(fitted, judges).block_values(judges.X)
+            previous, error = error, np.nanmean(np.abs(residuals), axis=0)
             if np.all(error > (1 - _LEAST_GAIN) * previous):
                 return fitted
             size *= 2

@@ -36,7 +36,7 @@ class Suspects:
 
     def keys(self, data: Dataset, cells: HostArray) -> HostArray:
         """Add to the keys of the rows' cells a last bit, which is set for extreme values."""
-        return 2 * cells + (np.abs(data.Y - self.middle) > self.reach).any(axis=1)
+        return np.asarray(2 * cells + (np.abs(data.Y - self.middle) > self.reach).any(axis=1))
 
     def judged(self, cells: Cells) -> tuple[Cells, HostArray]:
         """The cells without the wild rows, and the keys of those.

@@ -15,8 +15,8 @@ from polyframe.backend.choice import host
 from polyframe.data import Dataset, spreads
 from polyframe.data.blocks import Blocks, joined, taken
 from polyframe.fitting.encoders import PlainEncoder
+from polyframe.fitting.splines.cluster.averaging import on_host
 from polyframe.fitting.splines.cluster.reduction import reduced
-from polyframe.fitting.splines.model import SplineModel
 from polyframe.fitting.splines.refits import Fitted
 
 _MIDDLES = 12
@@ -41,7 +41,7 @@ def with_windows(blocks: Blocks, sample: Dataset) -> Dataset:
 
 def leaves_detail(fitted: Fitted, sample: Dataset) -> bool:
     """Whether the residuals of near rows go together (Moran's I), in a sample with windows."""
-    model = SplineModel(fitted, schema=sample.schema, single=False, bounds=None).to(host())
+    model = on_host(fitted, sample)
     residuals = np.nan_to_num(sample.Y - model.block_values(sample.X)) * np.sqrt(sample.weights)
     limit = 3 * np.quantile(np.abs(residuals), 0.9, axis=0)
     residuals = np.clip(residuals, -limit, limit)

@@ -1,0 +1,1 @@
+"""Fused kernels for the steps of the fast multipole method."""
