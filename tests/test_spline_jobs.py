@@ -99,6 +99,13 @@ def test_a_grid_covers_the_data_and_can_be_lazy(noisy):
     xr.testing.assert_allclose(lazy.compute(), grid)
 
 
+def test_a_stray_position_does_not_stretch_the_grid(noisy):
+    X, y, _ = noisy
+    X[0, 0] = -9999
+    with pytest.warns(UserWarning, match="left out 1 of"):
+        assert dict(pf.fit_spline(X, y).grid(0.5).sizes) == {"y": 3, "x": 3}
+
+
 @pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
 def test_a_grid_of_dates_and_categories(zone, random):
     hours, is_high = random.uniform(0, 48, 80), random.random(80) < 0.5
@@ -225,6 +232,13 @@ def test_other_values_factorise_nothing(noisy, backend, monkeypatch, random):
     model = model.with_values(other)
     assert_allclose(model(Q), fresh(Q), atol=1e-8)
     assert_allclose(model.std(Q), fresh.std(Q), rtol=1e-4)
+
+
+def test_other_values_are_matched_by_name(field):
+    X, y, Q = field
+    model = pf.fit_spline(X, {"a": y, "b": y**2}, smoothing=0)
+    assert_allclose(model.with_values({"b": y**2, "a": y})(Q), model(Q), atol=1e-9)
+    assert model.with_values({"c": y, "d": y}).schema.output_names == ("c", "d")
 
 
 def test_a_loaded_model_can_do_it_all(noisy, tmp_path):

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -51,8 +52,9 @@ def gridded(model: Model, extent: HostArray, spacing: Any, region: Any, chunks: 
     values, std = (call(tuple(columns)).transpose(*dims, ...) for call in (model, model.std))
 
     variables = _outputs(values, model.schema, len(dims))
-    if taken := [name for name in ("std", *variables) if name in dims or name == "std"][1:]:
-        raise InputError(f"a grid would have two variables called {taken[0]!r}; rename the column")
+    name, count = Counter([*dims, *variables, "std"]).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"a grid would have two variables called {name!r}; rename the column")
     coordinates = {axis.name: (axis.name, axis.labels, axis.attributes) for axis in axes}
     return xr.Dataset(variables | {"std": std}).assign_coords(coordinates)
 

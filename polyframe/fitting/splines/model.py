@@ -62,7 +62,7 @@ class SplineModel(Model, RandomFunction):
         self._flat = fitted.report.flat
         self._single = single
         self._report = fitted.report
-        self._sampled = backend.asarray(sample_rows(fitted.rows.X))
+        self._sampled = backend.asarray(sample_rows(fitted.places))
 
     def __check__(self) -> None:
         require(sorted(self._listed) == list(range(self._outputs)), "the parts lack some outputs")
@@ -115,7 +115,7 @@ class SplineModel(Model, RandomFunction):
         >>> grid["value"].dims, float(grid["value"].sel(x=0.5, y=0.5).round(2))
         (('y', 'x'), 0.25)
         """
-        X = np.asarray(on_host(self.centres)) if self._rows is None else self._rows.X
+        X = np.asarray(on_host(self.centres)) if self._rows is None else self._fitted.places
         return gridded(self, np.c_[X.min(axis=0), X.max(axis=0)], spacing, region, chunks)
 
     def sample(self, X: Any, count: int, seed: int = 0) -> Array:
@@ -155,7 +155,7 @@ class SplineModel(Model, RandomFunction):
         >>> pf.fit_spline(x, np.sin(x)).with_values(np.cos(x))([np.pi]).round(3)
         array([-1.])
         """
-        data, rows = refits.read_values(self._fitted, Y, weights, gradients)
+        data, rows = refits.read_values(self._fitted, self._schema, Y, weights, gradients)
         bounds = self._bounds_for(data)
         with self._backend.scope():
             fitted = refits.with_values(self._fitted, rows, data.flat)

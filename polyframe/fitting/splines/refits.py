@@ -43,9 +43,19 @@ class Fitted:
         """How many rows the caller has given, those of weight 0 included."""
         return len(self.report.all_residuals)
 
+    @property
+    def places(self) -> HostArray:
+        """X without the outliers, whose positions may be strays."""
+        outliers = self.report.outliers
+        if self.rows.averaged or not len(outliers):
+            return self.rows.X
+        return np.asarray(self.rows.X[~np.isin(self.rows.numbers, outliers)])
 
-def read_values(fitted: Fitted, Y: Any, weights: Any, gradients: Any) -> tuple[Dataset, Rows]:
-    """Check other values for the same rows."""
+
+def read_values(
+    fitted: Fitted, schema: Schema, Y: Any, weights: Any, gradients: Any
+) -> tuple[Dataset, Rows]:
+    """Check other values for the same rows. Columns with the outputs' names are matched by them."""
     rows, count = fitted.rows, fitted.count
     if rows.averaged:
         raise InputError(
@@ -56,9 +66,11 @@ def read_values(fitted: Fitted, Y: Any, weights: Any, gradients: Any) -> tuple[D
     places[rows.numbers] = rows.X
     known = np.zeros(count)
     known[rows.numbers] = rows.weights
-    data = read_dataset(
-        places, Y, weights=known if weights is None else weights, missing_outputs=True
-    )
+    given = known if weights is None else weights
+    names = schema.output_names
+    same_names = bool(names) and set(names or ()) == set(frames.column_names(Y) or ())
+    by_name = replace(Schema.numeric(schema.inputs), output_names=names) if same_names else None
+    data = read_dataset(places, Y, weights=given, schema=by_name, missing_outputs=True)
     numbers = np.arange(count) if data.kept is None else data.kept
     if not known[numbers].all():
         row = numbers[known[numbers].argmin()]

@@ -6,7 +6,7 @@ import numpy as np
 
 from polyframe.backend.arrays import HostArray
 from polyframe.fitting.splines.building import Built, Job, solve
-from polyframe.fitting.splines.calibration import Calibration
+from polyframe.fitting.splines.calibration import Calibration, optimism
 from polyframe.fitting.splines.outliers import gross_outliers
 from polyframe.fitting.splines.part import Part
 from polyframe.fitting.splines.rows import Rows
@@ -43,7 +43,8 @@ def build_with_slopes(rows: Rows, request: Request, automatic: bool, job: Job) -
     amplitude, loo_error = _validated(blocks, trial, rows.Y.shape[1])
     amplitude = amplitude / space.size**trial.radial.order
     noise = amplitude * settings.smoothing
-    findings = Findings(np.sqrt(noise), loo_error, _residuals(package, rows, sites, amplitude))
+    findings = Findings(np.sqrt(noise), loo_error, _residuals(package, sites, amplitude))
+    amplitude = amplitude * optimism(max(len(sites), len(slopes.places)), sites.X.shape[1])
     part = Part(
         carried(settings, backend.asarray),
         package,
@@ -98,7 +99,7 @@ def _validated(blocks: list[Block], trial: Trial, outputs: int) -> tuple[HostArr
     return amplitude, np.sqrt(loo_error)
 
 
-def _residuals(package: Package, rows: Rows, sites: Sites, amplitude: HostArray) -> HostArray:
+def _residuals(package: Package, sites: Sites, amplitude: HostArray) -> HostArray:
     """Each row's standardised error, given all other values and all gradients."""
     errors, variances = map(package.backend.to_numpy, package.left_out())
     residuals = errors / np.sqrt(amplitude * variances + 1e-300)
