@@ -18,7 +18,7 @@ KERNEL = pf.Kernel.classical(2)
 def problem(centres, inputs, outputs, queries):
     random = np.random.default_rng(0)
     C, X = random.random((centres, inputs)), random.random((queries, inputs))
-    return C, np.sin(C @ random.normal(size=(inputs, outputs)) / inputs**0.5), X
+    return C, np.sin(C @ random.normal(size=(inputs, outputs)) / inputs**0.3), X
 
 
 def against_scipy(work, C, Y, X):
@@ -66,18 +66,18 @@ def gradients():
 
 
 def real_orders():
-    """Smoothing keeps every one of these kernels solvable."""
-    C, Y, X = problem(400, 2, 1, 200_000)
+    """Smoothing keeps each kernel solvable, and so few pairs are summed directly."""
+    C, Y, X = problem(2000, 2, 1, 4096)
     plate = pf.Package(C, Y, kernel=KERNEL, smoothing=1e-3)
     G = plate(X)
-    theirs = best(lambda: plate(X)), best(lambda: plate.vjp(X, G))
-    for order, shift in [(1, 0.1), (0.6, 0.1), (1.9, 0), (2.7, 0.1)]:
+    for order, shift in [(1, 0.1), (0.6, 0.1), (1.9, 0)]:
         kernel = pf.Kernel.classical(order, shift=shift)
         package = pf.Package(C, Y, kernel=kernel, smoothing=1e-3)
-        ours = best(lambda: package(X), 0.5), best(lambda: package.vjp(X, G), 0.5)
-        for name, own, other in zip(("evaluate", "`vjp`"), ours, theirs, strict=True):
+        for name, call in [("evaluate", lambda p: p(X)), ("`vjp`", lambda p: p.vjp(X, G))]:
+            with threadpool_limits(1):
+                times = [best(lambda: call(p), 0.2) for p in (package, plate)]
             yield row(
-                f"{name} order {order}, shift {shift}, 400 centres", "our order 2", own, other
+                f"{name} order {order}, shift {shift}, 4,096 rows, 1 core", "our order 2", *times
             )
 
 

@@ -1,11 +1,13 @@
 """Threads, interrupts, forks and tracers around a call."""
 
+import gc
 import itertools
 import os
 import signal
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -118,3 +120,15 @@ def test_a_trace_is_refused_and_never_a_constant(field, backend):
         with pytest.raises(pf.InputError, match="as_module"):
             torch.jit.trace(lambda X, function=function: function(X), torch.tensor(X))
     assert np.isfinite(model(X)).all()
+
+
+def test_a_package_frees_its_factor_without_the_garbage_collector(field):
+    gc.disable()
+    try:
+        package = pf.Package(*field[:2])
+        package.std(field[2])
+        solver = weakref.ref(package.solver)
+        del package
+        assert solver() is None
+    finally:
+        gc.enable()

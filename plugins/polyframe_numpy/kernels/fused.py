@@ -1,6 +1,7 @@
 """Running the fused kernels on NumPy arrays."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -31,7 +32,8 @@ class Fused:
             radial = radial.slope
         cusp = kind == "curvature" and radial.order <= 2
         fixed = (size if size <= UNROLLED else None for size in (n, m))
-        self._kernel = partial(kernel, kind, radial.form, cusp, self._dtype, *fixed)
+        self._compile = partial(kernel, kind, radial.form, cusp, self._dtype, *fixed)
+        self._kernels: dict[int, Callable[..., None]] = {}
         self._arrays = [np.ascontiguousarray(array) for array in expansion.arrays]
         self._arrays.append(phi_numbers(radial, self._dtype))
         self._header = [k, n, m, *map(id, self._arrays)]
@@ -57,7 +59,10 @@ class Fused:
         result = np.empty((*stack, rows, self._width), self._dtype)
         lanes = self._lanes if 4 * rows > self._lanes else self._lanes // 4  # one register
         items = math.prod(stack) * -(-rows // lanes)
-        share(self._work, items, items * self._nanoseconds, lanes, plan, X, G, result)
+        if items == 1:
+            self._work(0, 1, lanes, plan, X, G, result)
+        else:
+            share(self._work, items, items * self._nanoseconds, lanes, plan, X, G, result)
         return result
 
     def _work(
@@ -71,7 +76,9 @@ class Fused:
         result: HostArray,
     ) -> None:
         scratch = np.empty(self._scratch, np.uint8)
-        self._kernel(lanes)(
+        if lanes not in self._kernels:
+            self._kernels[lanes] = self._compile(lanes)
+        self._kernels[lanes](
             id(plan), start, stop, X.shape[-2], id(scratch), id(X), id(G), id(result)
         )
 

@@ -238,15 +238,20 @@ class Equations:
 
     def differentiably(self, solve: Callable[[Array], Array], rhs: Array) -> Array:
         """``solve(rhs)``, with the gradients that the implicit function theorem gives."""
-        k = self.rows
 
         def forward(_centres: Array, _diagonal: Array, rhs: Array) -> Array:
             return solve(rhs)
 
+        return self._implicit(forward, *self.given, rhs)
+
+    def _implicit(self, forward: Callable[..., Array], *arrays: Array) -> Array:
+        """A method, for a closure that named itself would keep the factor alive in a cycle."""
+        k = self.rows
+
         def backward(
             by: int, G: Array, z: Array, centres: Array, diagonal: Array, _: Array
         ) -> Array:
-            adjoint = self.backend.differentiable(forward, backward, centres, diagonal, G)
+            adjoint = self._implicit(forward, centres, diagonal, G)
             if by == 2:
                 return adjoint
             weights, beta = z[..., :k, :], z[..., k:, :]
@@ -257,4 +262,4 @@ class Equations:
             by_rows = self.spline(centres, weights, beta).vjp(centres, mu)
             return -by_rows - self.spline(centres, mu, nu).vjp(centres, weights)
 
-        return self.backend.differentiable(forward, backward, *self.given, rhs)
+        return self.backend.differentiable(forward, backward, *arrays)
