@@ -10,8 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import polyframe as pf
 from polyframe.backend.choice import host
+from polyframe.data import read_dataset
+from polyframe.fitting.encoders import PlainEncoder
 from polyframe.fitting.splines import building
 from polyframe.fitting.splines.cluster import cells, fit, grid, windows
+from polyframe.fitting.splines.settings import Metric
 
 ROWS = 16_000
 
@@ -50,7 +53,7 @@ def test_few_centres_keep_the_error_of_the_spline_on_all_rows(noisy, monkeypatch
     monkeypatch.setattr(grid, "_FEWEST", 650)
     model = pf.fit_spline(*lazy(X, y))
     report = model.report
-    monkeypatch.setattr(building, "bin_labels", lambda *_: None)
+    monkeypatch.setattr(building, "_binned", lambda sites, *_: (sites, sites, None))
     exact = pf.fit_spline(
         X, y, kernel=report.kernel, scale=report.metric, smoothing=report.smoothing
     )
@@ -106,6 +109,16 @@ def test_a_table_with_a_category_a_circle_and_missing_cells(random):
     assert len(model.report.residuals) < ROWS / 2
     assert errors[:, 0].std() < 0.015
     assert errors[hour[:500] < 12, 1].std() < 0.02
+
+
+def test_a_sample_foretells_how_many_cells_are_filled(random):
+    X = random.random((20_000, 2))
+    X[0] = 5  # alone in its cell, while all others have company
+    sample = read_dataset(X, X[:, 0])
+    encoder, metrics = PlainEncoder.fitted(sample.schema, X), (Metric(np.ones((1, 2))),)
+    for across in (10, 1000):
+        filled = grid.Grid(encoder, metrics, (1 / across,)).filled(sample, 10**8)
+        assert filled == pytest.approx(across**2, rel=0.2)
 
 
 def test_faults_name_the_callers_row(noisy):

@@ -73,4 +73,4 @@ class Grid:
         """How many cells `count` rows will fill, by Chao's estimate from a sample of them."""
         counts = np.unique(self.keys(sample), return_counts=True)[1]
         once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
-        return int(min(len(counts) + once**2 / (2 * twice + 1e-9), count))
+        return int(min(len(counts) + once * (once - 1) / (2 * twice + 2), count))
