@@ -1,6 +1,6 @@
 """Small kriging problems side by side: each lane of a vector holds one problem."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cache
 from itertools import product
 
@@ -9,6 +9,7 @@ import numpy as np
 from polyframe.backend.arrays import HostArray
 from polyframe.backend.kriging import JITTER, LEAST, MOST
 from polyframe.backend.radial import Radial
+from polyframe.formulas.radial import Form
 from polyframe_numpy.jit.lanes import Size, each, load_rows, store_rows
 from polyframe_numpy.jit.radial import Phi, phi_numbers, spare_vectors
 from polyframe_numpy.jit.tracing import VECTOR_BYTES, Trace, compiled
@@ -124,8 +125,8 @@ class _Problems:
                 totals[slot] = totals[slot] + first[a] * second[b]
         for slot, (a, b) in enumerate(cells):
             entry = rows[a][left + b] - totals[slot]
-            for p in range(b):
-                entry = entry - rows[a][left + p] * pivots[b][left + p]
+            for c in range(b):
+                entry = entry - rows[a][left + c] * pivots[b][left + c]
             if diagonal and a == b:
                 # A neighbour that adds nothing but rounding to the earlier ones is left out.
                 useful = entry > self._rounding[top + a] * 0.25
@@ -159,7 +160,7 @@ def _square(value: Value) -> Value:
 
 
 @cache
-def _kernel(form: Hashable, degree: int, inputs: int | None) -> Callable[..., None]:
+def _kernel(form: Form, degree: int, inputs: int | None) -> Callable[..., None]:
     def source(
         trace: Trace,
         start: Value,

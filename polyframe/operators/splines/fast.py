@@ -12,7 +12,7 @@ _FEW_PAIRS, _FEW_CENTRES = 10**7, 300
 def may_pay(equations: Equations, rows: int) -> bool:
     """Whether a `FastSpline` applies, and could be planned before the direct sum is done."""
     many = equations.rows > _FEW_CENTRES and rows * equations.rows > _FEW_PAIRS
-    return many and equations.centres.shape[-1] <= MAX_INPUTS
+    return bool(many and equations.centres.shape[-1] <= MAX_INPUTS)
 
 
 class FastSpline:

@@ -1,5 +1,7 @@
 """Centres that coincide."""
 
+import math
+
 import numpy as np
 
 from polyframe.backend.arrays import Array, HostArray
@@ -59,7 +61,7 @@ class Repeats:
 def _may_repeat(points: HostArray) -> bool:
     """A quick test. Equal rows have equal keys, and the factors keep a lattice's rows apart."""
     keys = np.sort(
-        points[..., 0] + points[..., -1] / np.pi + points[..., points.shape[-1] // 2] / np.e
+        points[..., 0] + points[..., -1] / math.pi + points[..., points.shape[-1] // 2] / math.e
     )
     return bool(np.any(keys[..., 1:] == keys[..., :-1]))
 

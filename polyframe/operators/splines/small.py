@@ -1,9 +1,10 @@
-"""The dense solver of a few well-spread centres: one LU factor of the whole bordered matrix.
+"""The dense solver of a few well-spread centres: LU on the whole bordered matrix.
 
 At this size the calls cost more than the arithmetic, and this makes the fewest.
 """
 
 from polyframe.backend.arrays import Array
+from polyframe.backend.base import Backend
 from polyframe.operators.splines.equations import Equations
 from polyframe.operators.splines.system import System
 
@@ -44,7 +45,8 @@ class Small(System):
             bottom = [self._balance @ basis.mT, -corner]
         else:
             bottom = [basis.mT, xp.zeros((q, q), dtype=xp.float64, device=backend.device)]
-        self._factors = backend.pivoted(xp.concat([self._top, xp.concat(bottom, axis=1)]))
+        # A tiny system is solved anew faster than its factors are kept.
+        self._solve = Backend.pivoted(backend, xp.concat([self._top, xp.concat(bottom, axis=1)]))
 
     def solve_bordered(self, rhs: Array) -> Array:
         """See `System.solve_bordered`."""
@@ -53,7 +55,7 @@ class Small(System):
             rhs = self._backend.xp.concat(
                 [rhs[..., :k, :], self._balance @ rhs[..., k:, :]], axis=-2
             )
-        return self._factors(rhs)
+        return self._solve(rhs)
 
     def energy(self, Y: Array, h: Array) -> Array:
         """See `System.energy`."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from polyframe.backend.arrays import Array
 from polyframe.backend.base import Backend
+from polyframe.backend.sparse import Sparse
 
 
 class Sources:
@@ -27,11 +28,7 @@ class Sources:
         self.points = backend.asarray(distinct)
         self.of_centres, self.of_places = map(backend.asarray, np.split(rows, [centres.shape[0]]))
         self._picks = [
-            backend.sparse(
-                *map(backend.asarray, (np.arange(len(own) + 1), own, np.ones(len(own)))),
-                len(distinct),
-            )
-            for own in np.split(rows, [centres.shape[0]])
+            picking(backend, own, len(distinct)) for own in (self.of_centres, self.of_places)
         ]
 
     def gathered(self, weights: Array, dipoles: Array) -> tuple[Array, Array]:
@@ -39,3 +36,10 @@ class Sources:
         xp, (g, m, n) = self._backend.xp, dipoles.shape
         flat = self._picks[1].transposed_times(xp.reshape(dipoles, (g, m * n)))
         return self._picks[0].transposed_times(weights), xp.reshape(flat, (-1, m, n))
+
+
+def picking(backend: Backend, rows: Array, among: int) -> Sparse:
+    """The matrix that takes those `rows` from `among` many. Its transpose adds them back."""
+    xp, count = backend.xp, rows.shape[0]
+    ones = xp.ones(count, dtype=xp.float64, device=backend.device)
+    return backend.sparse(xp.arange(count + 1, device=backend.device), rows, ones, among)

@@ -72,7 +72,9 @@ def _firsts(field: Field, codes: HostArray, places: HostArray, precision: HostAr
     parting = parting_bits(codes)
     boxes_left = k - np.cumsum(np.bincount(parting))
     first = np.ones(k, bool)
-    start, mass, mean, scatter = np.arange(k), precision, places.T, np.zeros(k)
+    start: HostArray = np.arange(k)
+    scatter: HostArray = np.zeros(k)
+    mass, mean = precision, places.T
     for bits, count in enumerate(boxes_left):
         if count > 0.8 * len(start):
             continue

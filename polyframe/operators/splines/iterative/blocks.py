@@ -15,6 +15,7 @@ from polyframe.backend.ordering import levels
 from polyframe.errors import FactorisationError
 from polyframe.operators.splines.iterative.field import Field
 from polyframe.operators.splines.observations import Observations
+from polyframe.operators.splines.sources import picking
 
 _ASKED = 64
 """The neighbours that each member proposes."""
@@ -48,8 +49,7 @@ class Blocks:
             span = slice(start // size, start // size + len(some))
             columns[span] = some
             self._entries = xpx.at(self._entries, (span, ...)).set(entries, xp=xp)
-        picks = np.arange(columns.size + 1), columns.ravel(), np.ones(columns.size)
-        self._pick = backend.sparse(*map(backend.asarray, picks), k)
+        self._pick = picking(backend, backend.asarray(columns.ravel()), k)
 
     def times(self, V: Array) -> Array:
         """U times ``(k, m)``."""
@@ -95,12 +95,8 @@ class Blocks:
 
 def _grouped(places: HostArray, size: int) -> HostArray:
     """An order from coarse to fine, in which each run of `size` rows lies close together."""
-    random = np.random.default_rng(0)
     # Rows at one place get one key, and so stay together.
-    keys = sum(
-        column * factor
-        for column, factor in zip(places.T, random.random(places.shape[1]), strict=True)
-    )
+    keys = (places * np.random.default_rng(0).random((1, places.shape[1]))).sum(axis=1)
     order = np.argsort(keys * 1e6 % 1, kind="stable")
 
     def halve(start: int, stop: int) -> None:
@@ -123,8 +119,8 @@ def _table(near: HostArray, start: int, size: int, count: int) -> HostArray:
 
     The members take turns to name their next nearest row from before the group.
     """
-    members = np.arange(start, start + len(near))
-    members = np.append(members, np.full(-len(near) % size, -1)).reshape(-1, size)
+    rows = np.arange(start, start + len(near))
+    members = np.append(rows, np.full(-len(near) % size, -1)).reshape(-1, size)
     never = 2**31 - 1
     near = np.concatenate([near, np.full((members.size - len(near), near.shape[1]), never)])
     named = near.reshape(len(members), size, -1).mT.reshape(len(members), -1)

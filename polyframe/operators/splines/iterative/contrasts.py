@@ -58,10 +58,9 @@ class Contrasts:
             own = 2 * count if stop <= size // _COARSE else count
             parts.append((partial(of_bins, earlier), own, first, stop))
         if len(shared):
-            around = backend.search(self._sites.places)(
-                self._sites.places, min(_AROUND_BINNED, size)
-            )
-            parts.append((of_shared, around.shape[1], size, size + len(shared)))
+            few = min(_AROUND_BINNED, size)
+            around = backend.search(self._sites.places)(self._sites.places, few)
+            parts.append((of_shared, few, size, size + len(shared)))
         jobs = [
             partial(rows_of, count, start, min(start + _BLOCK, stop))
             for rows_of, count, first, stop in parts
@@ -111,5 +110,5 @@ def _means_and_shared(field: Field, bins: Bins, shared: Array) -> Sparse:
     columns[starts[:-1]] = bins.of
     entries[starts[:-1]] = bins.shares
     columns[starts[shared] + 1] = size + np.arange(len(shared))
-    arrays = map(field.backend.asarray, (starts, columns, entries))
-    return field.backend.sparse(*arrays, size + len(shared))
+    place = field.backend.asarray
+    return field.backend.sparse(place(starts), place(columns), place(entries), size + len(shared))

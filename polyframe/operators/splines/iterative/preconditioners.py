@@ -75,7 +75,7 @@ class Preconditioners:
         if not self._waiting:
             return False
         needed = 8 * self._equations.rows * sum(self._waiting[0])
-        return needed < 2**28 or needed < self._free_memory / 2
+        return bool(needed < 2**28 or needed < self._free_memory / 2)
 
     @cached_property
     def _free_memory(self) -> int:

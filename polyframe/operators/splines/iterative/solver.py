@@ -42,7 +42,7 @@ class Iterative:
         self._progress = progress
         self._field = Field(equations)
         self._solving = Lock()
-        needed = 8 * equations.rows * (60 + 4 * equations.terms)
+        needed = 8 * equations.rows * (100 + 4 * equations.terms)
         work = f"a Package on {equations.rows:,} centres with {equations.terms:,} polynomial terms"
         require_memory(self._backend, needed, work, "use fewer centres, or fit_spline on Dask")
 
