@@ -7,7 +7,7 @@ from polyframe.backend.arrays import HostArray
 FEW_INPUTS = 4
 """Up to so many inputs, boxes that halve each axis in turn suit any points."""
 
-_GROWTH = 1.5
+_SWEEPS = 3
 _BITS = 60
 _BYTE = np.arange(256)
 
@@ -30,28 +30,22 @@ def morton_codes(points: HostArray) -> HostArray:
     return codes
 
 
-def levels(k: int, first: int, growth: float) -> list[int]:
-    """Where the levels of k points start and end. Each ends at a multiple of `first`, or at k."""
-    bounds = [0]
-    while bounds[-1] < k:
-        bounds.append(min(first * (int(bounds[-1] * growth) // first + 1), k))
-    return bounds
-
-
 def coarse_to_fine(points: HostArray) -> HostArray:
-    """An order of ``(k, n)`` points in which every prefix is a sample of them all.
+    """An order of ``(k, n)`` points in which every prefix covers them all about evenly.
 
-    It is random, except that in few inputs each of some levels is sorted in space, so that
-    consecutive points have the same neighbours.
+    In few inputs, each halving of the boxes adds the first point of each new box. These come in a
+    few sweeps through space, so that consecutive points have the same neighbours, on all sides. In
+    more inputs the order is random.
     """
     k, n = points.shape
     random = np.random.default_rng(0)
     if n > FEW_INPUTS:
         return random.permutation(k)
-    order = np.argsort(morton_codes(points))
-    sizes = np.diff(levels(k, 8, _GROWTH))
-    level = random.permutation(np.repeat(np.arange(len(sizes), dtype=np.int8), sizes))
-    return order[np.argsort(level, kind="stable")]
+    codes = morton_codes(points)
+    order = np.argsort(codes)
+    levels = -parting_bits(codes[order]).astype(np.int16)
+    sweeps = _SWEEPS * levels + random.integers(0, _SWEEPS, k, dtype=np.int16)
+    return order[np.argsort(sweeps, kind="stable")]
 
 
 def parting_bits(codes: HostArray) -> HostArray:

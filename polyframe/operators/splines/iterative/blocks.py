@@ -4,14 +4,12 @@ A group of nearby rows is conditioned together on a few hundred earlier ones, so
 factor serves them all: the block Vecchia approximation.
 """
 
-from itertools import pairwise
-
 import array_api_extra as xpx
 import numpy as np
 
 from polyframe.backend.arrays import Array, HostArray, gather, join
 from polyframe.backend.kriging import JITTER
-from polyframe.backend.ordering import levels
+from polyframe.backend.ordering import coarse_to_fine
 from polyframe.errors import FactorisationError
 from polyframe.operators.splines.iterative.field import Field
 from polyframe.operators.splines.observations import Observations
@@ -95,9 +93,8 @@ class Blocks:
 
 def _grouped(places: HostArray, size: int) -> HostArray:
     """An order from coarse to fine, in which each run of `size` rows lies close together."""
-    # Rows at one place get one key, and so stay together.
-    keys = (places * np.random.default_rng(0).random((1, places.shape[1]))).sum(axis=1)
-    order = np.argsort(keys * 1e6 % 1, kind="stable")
+    distinct, place = np.unique(places, axis=0, return_inverse=True)
+    order = np.argsort(np.argsort(coarse_to_fine(distinct))[place], kind="stable")
 
     def halve(start: int, stop: int) -> None:
         if stop - start <= size:
@@ -109,8 +106,10 @@ def _grouped(places: HostArray, size: int) -> HostArray:
         halve(start, start + half)
         halve(start + half, stop)
 
-    for start, stop in pairwise(levels(len(places), size, growth=2)):
-        halve(start, stop)
+    start = size
+    while start < len(places):
+        halve(start, min(2 * start, len(places)))
+        start *= 2
     return order
 
 
