@@ -14,6 +14,7 @@ from polyframe.backend.arrays import (
 from polyframe.backend.base import Backend
 from polyframe.backend.choice import host
 from polyframe.backend.earlier import EarlierSearch
+from polyframe.backend.hulls import Hulls
 from polyframe.backend.launch import (
     GRADIENT,
     MATRIX,
@@ -48,6 +49,7 @@ __all__ = [
     "Factor",
     "GpuBackend",
     "HostArray",
+    "Hulls",
     "Launcher",
     "Namespace",
     "Neighbours",
