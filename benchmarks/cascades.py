@@ -47,12 +47,18 @@ def trees(X, y):
     return model.predict if y.dtype.kind == "f" else model.predict_proba
 
 
+def core_seconds(fit, X, y):
+    """A model, and the processor time that it took."""
+    start = time.process_time()
+    return fit(X, y), time.process_time() - start
+
+
 def tables(folder):
     total = np.zeros(2)
     with threadpool_limits(1):
         for name in TABLES:
             X, y, queries, true = load(folder, name)
-            models, seconds = zip(once(lambda: ours(X, y)), once(lambda: trees(X, y)), strict=True)
+            models, seconds = zip(*(core_seconds(fit, X, y) for fit in (ours, trees)), strict=True)
             total += seconds
             yield figures(
                 f"`{name}`: error", "LightGBM", *(error(m(queries), true, y) for m in models)
@@ -115,8 +121,9 @@ def single(folder):
 
 def mnist(folder):
     X, y, queries, true = load(folder, "mnist")
-    model, seconds = once(lambda: ours(X, y))
-    yield f"| `mnist` | | {1 - error(model(queries), true, y):.2%} right in {seconds:.0f} s | | |"
+    model, seconds = core_seconds(ours, X, y)
+    right = 1 - error(model(queries), true, y)
+    yield f"| `mnist` | | {right:.2%} right in {seconds:.0f} core-seconds | | |"
 
 
 def epoch_time(X, y, **settings):
