@@ -175,3 +175,11 @@ def test_a_large_package_is_solved_by_sums_and_thinned(monkeypatch, random):
     errors = [rmse(model(X[1000:]), true[1000:]) for model in (whole, thinned)]
     assert errors[0] != errors[1] < 1.2 * errors[0] < 0.12
     assert_allclose(thinned(X[:1]), thinned(X)[:1], atol=1e-9)
+
+
+def test_a_code_for_a_missing_target_is_left_out(random):
+    X, settings = random.random((200, 2)), {"widths": [4], "members": 1, "epochs": 2}
+    y = np.r_[-999, -999, np.exp(3 * X[2:, 0])]
+    with pytest.warns(UserWarning, match=r"rows \[0, 1\]"):
+        model = pf.fit_cascade(X, y, **settings)
+    assert_allclose(model(X), pf.fit_cascade(X[2:], y[2:], **settings)(X))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from polyframe.backend.base import Backend
-from polyframe.data import read_dataset
+from polyframe.data import Dataset, read_dataset
 from polyframe.data.inputs import one_of, whole
 from polyframe.errors import InputError
 from polyframe.fitting.cascades.batches import Batches
@@ -21,7 +21,7 @@ from polyframe.fitting.cascades.losses import LOSSES, REGRESSION, Loss, of_class
 from polyframe.fitting.cascades.network import Network
 from polyframe.fitting.cascades.recipe import Recipe, recipe
 from polyframe.fitting.cascades.styling import styled
-from polyframe.fitting.cascades.table import Table
+from polyframe.fitting.cascades.table import Table, without_stray_targets
 from polyframe.fitting.cascades.trainers import TRAINERS
 from polyframe.fitting.cascades.training import Progress, Training
 from polyframe.fitting.model import Model
@@ -128,7 +128,8 @@ def fit_cascade(
     dtype = np.dtype(dtype).name if dtype in (np.float32, np.float64) else dtype
     one_of(dtype, "dtype", ("float32", "float64"))
     columns = {"weights": weights, "groups": groups, "lonlat": lonlat, "periods": periods}
-    table = _read(X, Y, labels=labelled, backend=backend, **columns)
+    data = _read(X, Y, labels=labelled, backend=backend, **columns)
+    table = Table(without_stray_targets(data) if loss == "squared" else data)
     held = _read_validation(validation, table)
     plan = _plan(table, widths, epochs, members)
     units = units_of(table)
@@ -145,8 +146,8 @@ def fit_cascade(
         reached = training.start([styled(batches.layout, own, additives) for own in plan.styles])
         identity = ""
         if checkpoint:
-            data = table.digest(), held.digest() if isinstance(held, Table) else held
-            identity = repr((*data, plan, loss, trainer, settings))
+            digests = table.digest(), held.digest() if isinstance(held, Table) else held
+            identity = repr((*digests, plan, loss, trainer, settings))
             reached = training.resume(checkpoint, identity, reached)
         stopped = False
         try:
@@ -180,10 +181,10 @@ def _seconds(limit: Any) -> float:
     return math.inf if limit is None else float(limit)
 
 
-def _read(X: Any, Y: Any, **settings: Any) -> Table:
+def _read(X: Any, Y: Any, **settings: Any) -> Dataset:
     if Y is None:
         raise InputError("`Y` is None; pass a target or a label for each row")
-    return Table(read_dataset(X, Y, missing_inputs=True, in_place=True, **settings))
+    return read_dataset(X, Y, missing_inputs=True, in_place=True, **settings)
 
 
 def _loss(name: str, table: Table) -> Loss:
@@ -201,9 +202,9 @@ def _read_validation(validation: Any, table: Table) -> float | Table:
         data = table.data
         known = {"schema": data.schema, "classes": data.classes, "backend": data.backend}
         held = _read(*validation, labels=data.classes is not None, suffix=" of validation", **known)
-        if (found := held.data.Y.shape[1]) != data.Y.shape[1]:
+        if (found := held.Y.shape[1]) != data.Y.shape[1]:
             raise InputError(f"`validation` has {found} outputs, and needs {data.Y.shape[1]}")
-        return held
+        return Table(held)
     if validation is None or (isinstance(validation, Real) and 0 <= float(validation) < 1):
         return float(validation or 0)
     raise InputError(f"`validation` is {validation!r}; pass a share below 1, or a pair (X, Y)")
