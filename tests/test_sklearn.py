@@ -35,6 +35,7 @@ ESTIMATORS = [
 pytestmark = pytest.mark.filterwarnings("ignore:the embedding has a distortion")
 
 
+@pytest.mark.filterwarnings("ignore:left out . of the rows")  # some checks fit class numbers
 @parametrize_with_checks(ESTIMATORS)
 def test_estimator_checks(estimator, check):
     check(estimator)
