@@ -4,18 +4,20 @@ import numpy as np
 from scipy.interpolate import RBFInterpolator
 
 import polyframe as pf
-from benchmarks.timing import best, figures, once, row
+from benchmarks.timing import best, figures, load, once, row
 from polyframe.backend.choice import host
 from polyframe.backend.multipole import KernelProduct
 from polyframe.backend.multipole.pairs import direct_sum
 from polyframe.backend.radial import Radial
+
+NEEDS_DATA = True
 
 
 def bumps(X):
     return np.sin(6 * X[:, 0]) * np.cos(5 * X[:, 1]) + np.exp(-20 * ((X - 0.5) ** 2).sum(axis=1))
 
 
-def evaluate():
+def evaluate(_):
     """Our first call makes its tree and matrices. SciPy's time is 50 times that of 20,000 rows."""
     for n in (2, 3):
         random = np.random.default_rng(0)
@@ -31,7 +33,27 @@ def evaluate():
         yield row(f"{work}, later calls", "SciPy", again, 50 * part)
 
 
-def products():
+def maps(folder):
+    """Only evaluation is timed, so the peer's solver is stopped early."""
+    from ferreus_rbf import RBFInterpolator as Ferreus
+    from ferreus_rbf import interpolant_config as config
+
+    rough = config.FittingAccuracy(0.1, config.FittingAccuracyType.Relative)
+    thin_plate = config.RBFKernelType.ThinPlateSpline
+    for name in ("jacksboro_dem", "baja_bathymetry"):
+        X, y, *_ = load(folder, name)
+        queries = np.random.default_rng(0).uniform(X.min(axis=0), X.max(axis=0), (10**6, 2))
+        model = pf.fit_spline(X, y)
+        first, again = once(lambda: model(queries))[1], best(lambda: model(queries), 0.3)
+        distinct, rows = np.unique(X, axis=0, return_index=True)
+        settings = config.InterpolantSettings(thin_plate, fitting_accuracy=rough)
+        peer = Ferreus(distinct, y[rows, None], settings)
+        theirs = once(lambda: peer.evaluate(queries))[1]
+        yield row(f"1e6 queries on `{name}`, first call", "ferreus-rbf", first, theirs)
+        yield row(f"1e6 queries on `{name}`, later calls", "ferreus-rbf", again, theirs)
+
+
+def products(_):
     """Random weights, to 1e-6. The direct sum's time is scaled up from 2,000 rows."""
     for k, n in [(10**4, 2), (10**5, 2), (10**6, 2), (10**5, 3)]:
         random = np.random.default_rng(0)
@@ -42,7 +64,7 @@ def products():
         yield row(work, "our direct sum", best(lambda: product(weights), 0.3), part * k / 2000)
 
 
-def clusters():
+def clusters(_):
     """The error against the true function, on Dask's threads and in memory."""
     import dask.array as da
 
@@ -62,4 +84,4 @@ def clusters():
             yield figures(work, "in memory", *errors)
 
 
-GROUPS = evaluate, products, clusters
+GROUPS = evaluate, maps, products, clusters
