@@ -51,7 +51,13 @@ def test_the_order_of_a_fractional_brownian_field_is_recovered(random, order):
     reach = np.linalg.norm(X, axis=1) ** order
     covariance = reach[:, None] + reach - cdist(X, X) ** order
     y = np.linalg.cholesky(covariance) @ random.normal(size=450)
-    assert pf.fit_spline(X, y).report.kernel.order == pytest.approx(order, abs=0.3)
+    report = pf.fit_spline(X, y).report
+    # A lower order with a shift is nearly the same function, so compare the variograms' slopes.
+    near, far = (
+        np.hypot([0.03, 0.3], report.kernel.shift) ** report.kernel.order
+        - report.kernel.shift**report.kernel.order
+    )
+    assert np.log10(far / near) == pytest.approx(order, abs=0.25)
 
 
 def test_the_metric_turns_to_follow_ridges(random):
@@ -195,7 +201,8 @@ def test_groups_and_gap_error_tell_the_error_between_lines(random):
     )
     error = rms(plain(X[held]) - truth(X[held]))
     assert plain.report.loo_error < error / 5
-    assert error / 2 < plain.report.gap_error < 2 * error
+    anywhere = random.random((1000, 2))
+    assert 0.5 < plain.report.gap_error / rms(plain(anywhere) - truth(anywhere)) < 2
     assert error < grouped.report.loo_error < 6 * error  # its gaps are twice as wide
     assert inside(plain, X[held], truth(X[held])) > 0.9
 

@@ -52,7 +52,7 @@ class Growth:
 )
 @dataclass(frozen=True, eq=False)
 class Roughness:
-    """The local factor: a power of the mean misfit of the nearest centres.
+    """The local factor: a power of the mean squared misfit of the nearest centres.
 
     Attributes
     ----------
@@ -72,9 +72,9 @@ class Roughness:
 
 
 def log_local(xp: Namespace, misfits: Array, shares: Array) -> Array:
-    """``(..., 1)``, the logarithm of the squared mean of ``(..., c)`` misfits with these shares."""
-    mean = xp.sum(shares * misfits, axis=-1, keepdims=True) / xp.sum(shares, axis=-1, keepdims=True)
-    return xp.log(mean**2 + _CALMEST)
+    """``(..., 1)``, the logarithm of the mean square of ``(..., c)`` misfits with these shares."""
+    total = xp.sum(shares * misfits**2, axis=-1, keepdims=True)
+    return xp.log(total / xp.sum(shares, axis=-1, keepdims=True) + _CALMEST)
 
 
 def tapered(xp: Namespace, squared: Array) -> Array:
@@ -162,7 +162,7 @@ def calibrate(
         return Loss((value + precisions @ parameters**2) / 2, lambda: (gradient, hessian))
 
     low = np.r_[-10, 0, 0, np.full(count, -0.7)]
-    high = np.r_[10, 1.2, 1.2, np.full(count, 1.0)]
+    high = np.r_[10, 1.2, 0.4, np.full(count, 1.0)]
     found = minimise(loss, [np.zeros(count + 3)], low, high, tolerance=0.1)[0]
 
     # The t distribution gave the shape. The level makes a normal interval hold its 95%.

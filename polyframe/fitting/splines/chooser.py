@@ -291,11 +291,23 @@ class Chooser:
         errors, variances = solved.left_out()
         sizes = np.sqrt((errors**2 / variances).mean(axis=2))
         sizes /= np.quantile(sizes, 0.8, axis=1, keepdims=True) + 1e-300
-        suspects = np.unique(self._chosen[sizes > 3.5])
+        suspects = np.unique(self._chosen[sizes > 3])
         if not len(suspects):
             return False
         prober = Prober(member.mapped(sites.X), self._random)
-        wild = outliers.wild_near(sites, prober, Kriging.of(member), np.unique(self._chosen))
+        tried = np.unique(self._chosen)
+        wild = outliers.wild_near(sites, prober, Kriging.of(member), tried)
+        if (
+            not len(wild)
+            and self._few
+            and len(self._chosen) == 1
+            and 10 * len(suspects) <= len(sites)
+        ):
+            # Among few sites, wild ones pass for noise. So judge them by a fit without them.
+            rest = Chooser(sites.without(suspects), self._space, self._request, self._queries, 0)
+            member = rest._from_starts().member
+            prober = Prober(member.mapped(sites.X), self._random)
+            wild = outliers.wild_near(sites, prober, Kriging.of(member), tried, suspects)
         if not len(wild):
             return False
         self._sites = sites.without(wild)

@@ -6,6 +6,7 @@ coefficients, and that inverse is their covariance.
 
 import numpy as np
 
+from polyframe.backend.arrays import HostArray
 from polyframe.backend.radial import Radial
 from polyframe.fitting.splines.calibration import NEIGHBOURS
 from polyframe.fitting.splines.family import Member
@@ -15,7 +16,7 @@ from polyframe.fitting.splines.sites import Sites
 
 _SHARES = 4, 10, 30, 100
 """A gap holds one part in so many of the sites."""
-_SITES_A_GAP = 6
+_GAPS, _SITES_A_GAP = 24, 6
 
 
 def held_out(
@@ -38,7 +39,7 @@ def held_out(
 
     distances, found = cdist(sites.X, sites.X, "sqeuclidean"), []
     hidden_counts = sorted({max(count // share, 2) for share in _SHARES})
-    nearest = np.argsort(distances[random.permutation(count)[:24]], axis=1)
+    nearest = np.argsort(_from_centres(sites.X, distances, random), axis=1)
     for hidden_count in hidden_counts:
         balls = nearest[:, :hidden_count]
         # The ridge bounds the variance where a ball alone fixes a term of the polynomial.
@@ -55,3 +56,17 @@ def held_out(
         found.append((balls[:, some][kept], near[kept], errors[kept], variances[kept] * unit))
     own, near, errors, variances = map(np.concatenate, zip(*found, strict=True))
     return Left(Probes(own, near, np.zeros(near.shape, bool)), errors, variances)
+
+
+def _from_centres(X: HostArray, distances: HostArray, random: np.random.Generator) -> HostArray:
+    """Squared distances from some sites, under which the nearest form the gaps.
+
+    If sites lie along lines, their two nearest are in line with them. The gaps then follow the line.
+    """
+    centres = random.permutation(len(X))[:_GAPS]
+    offsets, found = X - X[centres, None], distances[centres]
+    near = np.take_along_axis(offsets, np.argsort(found, axis=1)[:, 1:3, None], axis=1)
+    near /= np.linalg.norm(near, axis=2, keepdims=True) + 1e-300
+    if np.median(np.abs(np.sum(near[:, 0] * near[:, 1], axis=1))) < 0.98:
+        return found
+    return found - 0.999 * np.einsum("gkn,gn->gk", offsets, near[:, 0]) ** 2

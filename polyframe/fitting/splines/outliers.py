@@ -1,5 +1,6 @@
 """Finding wild rows: stray positions, and values that nothing around them supports."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -74,11 +75,22 @@ def misfits(sites: Sites, errors: HostArray, variances: HostArray) -> HostArray:
     return np.sqrt(squares.mean(axis=1) / variances)
 
 
-def wild_near(sites: Sites, prober: Prober, kriging: Kriging, tried: HostArray) -> HostArray:
-    """The numbers of the wild sites among those `tried`, and among their neighbours."""
+def wild_near(
+    sites: Sites,
+    prober: Prober,
+    kriging: Kriging,
+    tried: HostArray,
+    doubted: HostArray | None = None,
+) -> HostArray:
+    """The numbers of the wild sites among those `tried`, and among their neighbours.
+
+    No prediction uses the `doubted` ones.
+    """
 
     def sizes(chosen: HostArray) -> HostArray:
         probes = prober.single(chosen)
+        if doubted is not None:
+            probes = replace(probes, hidden=probes.hidden | np.isin(probes.neighbours, doubted))
         errors, variances = kriging.errors(probes, prober.places, sites.Y, sites.weights)
         return misfits(sites, errors, variances + kriging.smoothing / sites.weights[chosen])
 

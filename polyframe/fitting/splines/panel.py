@@ -15,7 +15,7 @@ from polyframe.fitting.splines.sites import Sites
 
 _SINGLE, _EVEN, _ROUND = (16_000, 1600), (4000, 1000), (1500, 400)
 """How many probes of each kind are tried, and how many of them are kept."""
-_TERMS = [(1200, (0, 1)), (200, (2,)), (25, (0,))]
+_TERMS = [(1200, (0, 1)), (200, (2,)), (8, (0,))]
 """Each term's say, and the kinds that it pools. The last keeps the surface close to the sites."""
 _NEAREST = 28
 _FULL_SAY = 3000

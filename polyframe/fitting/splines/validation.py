@@ -275,7 +275,11 @@ class Validator:
                 even = prober.even_gaps(self.settings.metric(queries))
                 both = even, prober.round_gaps(_GAP_PROBES, self.diameter / 5)
                 found = [prober.in_gaps(gaps, gaps.away, places) for gaps in both]
-                return [self._as_queries(probes) for probes in found if len(probes)]
+                # Among lines, the few lines that probes leave out understate the error at a new
+                # one. This margin was measured by cross-validation on whole lines and holes.
+                margin = np.sqrt(1 + 2 * even.thin.mean() ** 3)
+                lefts = [self._as_queries(probes) for probes in found if len(probes)]
+                return [left._replace(errors=margin * left.errors) for left in lefts]
         some = random.permutation(len(places))[:_HELD_SITES]
         sample = replace(self.sites[some].outputs(self._probed), X=places[some])
         if (left := held_out(sample, radial, self.settings.smoothing, random)) is None:
