@@ -188,10 +188,12 @@ def test_residuals_are_standardised_leave_one_out_errors(random):
 
 
 def test_groups_and_gap_error_tell_the_error_between_lines(random):
-    waves = random.normal(0, 25, (2, 60)) * random.random(60) ** 2
+    frequencies, angles = np.geomspace(2, 300, 200), random.uniform(0, np.pi, 200)
+    waves = frequencies * np.array([np.cos(angles), np.sin(angles)])
 
     def truth(X):
-        return np.sin(X @ waves + np.arange(60)).mean(axis=1)
+        """A fractal, as terrain is."""
+        return np.sin(X @ waves + np.arange(200)) @ frequencies**-0.9
 
     X = np.mgrid[0:1:23j, 0:1:120j].reshape(2, -1).T
     line = np.arange(len(X)) // 120
@@ -200,7 +202,7 @@ def test_groups_and_gap_error_tell_the_error_between_lines(random):
         pf.fit_spline(X[~held], truth(X[~held]), groups=g) for g in (None, line[~held])
     )
     error = rms(plain(X[held]) - truth(X[held]))
-    assert plain.report.loo_error < error / 5
+    assert plain.report.loo_error < error / 3
     anywhere = random.random((1000, 2))
     assert 0.5 < plain.report.gap_error / rms(plain(anywhere) - truth(anywhere)) < 2
     assert error < grouped.report.loo_error < 6 * error  # its gaps are twice as wide

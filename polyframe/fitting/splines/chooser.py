@@ -33,8 +33,9 @@ _FITTED_OUTPUTS = 32
 _MOST_STRETCHED = 6
 _NEGLIGIBLE = 3e-3
 """If no probe errs by this share of the values' spread, they have nothing to add."""
-_MOST_FLAT = {1: 100_000, 2: 20_000, 3: 6000}
-"""By the number of inputs, the most centres that a very flat kernel can have."""
+_FLAT = {1: (100_000, 5), 2: (20_000, 5), 3: (6000, 2)}
+"""By the number of inputs: the most centres that a very flat kernel can have, and the rank of the
+neighbour whose distance limits the shift of more."""
 _JUDGES = 20_000
 _FEWEST_BINS, _BIN_LOSS = 400, 0.2
 
@@ -249,12 +250,13 @@ class Chooser:
 
         That takes many centres, little noise, and a shift of many spacings.
         """
-        member, most = point.member, _MOST_FLAT[min(int(self._space.varied.sum()), 3)]
+        member = point.member
+        most, rank = _FLAT[min(int(self._space.varied.sum()), 3)]
         if self._request.kernel or len(self._sites) <= most:
             return False
         amplitude = np.median(Solved(self._blocks(point.family), member).amplitude)
         places = member.mapped(self._sites.X)
-        limit = 1.5 * spacing(places, self._chosen[0], rank=5)
+        limit = 1.5 * spacing(places, self._chosen[0], rank)
         if member.shift < 1.3 * limit or amplitude * member.noise > 1e-4:
             return False
         labels = coarse_labels(places, member.shift)
