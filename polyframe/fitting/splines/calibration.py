@@ -162,12 +162,15 @@ def calibrate(
         return Loss((value + precisions @ parameters**2) / 2, lambda: (gradient, hessian))
 
     low = np.r_[-10, 0, 0, np.full(count, -0.7)]
-    high = np.r_[10, 1.2, 0.4, np.full(count, 1.0)]
+    high = np.r_[10, 1.2, 1.2, np.full(count, 1.0)]
     found = minimise(loss, [np.zeros(count + 3)], low, high, tolerance=0.1)[0]
 
     # The t distribution gave the shape. The level makes a normal interval hold its 95%.
     ratios = squares / predicted(found)[0]
-    level = np.exp(found[0]) * _normal_level(ratios, say, plain.amplitude.shape[1])
+    rough, outputs = local >= np.quantile(local, 0.75), plain.amplitude.shape[1]
+    usual, needed = (_normal_level(ratios[k], say[k], outputs) for k in (slice(None), rough))
+    # Wide intervals in the calm parts must not pay for narrow ones in the rough.
+    level = np.exp(found[0]) * max(usual, usual**0.3 * needed**0.7)
     growth = Growth(knots[:-1], knots[1:], found[3:, None].copy())
     change = np.full((1, 1), (found[2] - found[1]) / (last - first))
     fading = Growth(knots[:1], knots[-1:], change)
