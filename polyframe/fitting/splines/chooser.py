@@ -76,7 +76,8 @@ class Chooser:
             if not math.isfinite(point.loss):
                 return point
         while self._average(point.member):
-            point = self._descend(point)
+            # Bins may show a signal that was lost in the noise, far from the last optimum.
+            point = min(self._descend(point), self._from_starts(), key=lambda each: each.loss)
         point = self._with_turns(point)
         if len(self._chosen) > 1 and _elongation(point.member) > 3:
             self._sample(point.member.mapped(self._sites.X))

@@ -53,6 +53,12 @@ class Probes:
         offsets -= array[self.sites, None]
         return offsets
 
+    def distances(self, places: HostArray) -> HostArray:
+        """``(r, c)``, from the probes to their neighbours."""
+        step = 1 + _BATCH // (self.neighbours.shape[1] * places.shape[1])
+        parts = (self[start : start + step] for start in range(0, max(len(self), 1), step))
+        return np.concatenate([_lengths(part.offsets(places)) for part in parts])
+
     def noise(self, weights: HostArray) -> HostArray:
         """``(r, c)``, the neighbours' noise at a smoothing of 1."""
         return np.where(self.hidden, np.inf, 1 / weights[self.neighbours])
@@ -129,7 +135,7 @@ class Prober:
 
     def spacing(self, sites: HostArray, rank: int) -> float:
         """The median distance from these sites to the neighbour of this rank."""
-        return float(np.median(_lengths(self.single(sites, rank + 1).offsets(self.places)[:, -1])))
+        return float(np.median(self.single(sites, rank + 1).distances(self.places)[:, -1]))
 
     def even_gaps(self, queries: HostArray) -> Gaps:
         """At the site nearest to each query, a gap that reaches as far as the query."""
@@ -194,7 +200,7 @@ class Prober:
     def closest(self, probes: Probes, count: int) -> Probes:
         """The same probes with about their `count` nearest sites, as a query there would have."""
         places = self.places[probes.sites]
-        distances = np.where(probes.hidden, np.inf, _lengths(probes.offsets(self.places)))
+        distances = np.where(probes.hidden, np.inf, probes.distances(self.places))
         order = np.argsort(distances, axis=1)[:, [0, 2]]
         reach = distances.min(axis=1, keepdims=True)
         anchors = np.take_along_axis(probes.neighbours, order, axis=1)

@@ -239,8 +239,7 @@ class Validator:
         misfits = np.where(known & telling, misfits / misfits[known].mean(), 1)
 
         def evidence(probes: Probes, errors: HostArray, variances: HostArray) -> Evidence:
-            offsets = probes.offsets(places)
-            squared = np.where(probes.hidden, 0, np.einsum("rcn,rcn->rc", offsets, offsets))
+            squared = np.where(probes.hidden, 0, probes.distances(places) ** 2)
             shares = tapered(np, squared) * ~probes.hidden
             local = log_local(np, misfits[probes.neighbours], shares)[:, 0]
             return Evidence(squares(errors), variances, self._noise[probes.sites], local)
