@@ -162,7 +162,7 @@ def calibrate(
         return Loss((value + precisions @ parameters**2) / 2, lambda: (gradient, hessian))
 
     low = np.r_[-10, 0, 0, np.full(count, -0.7)]
-    high = np.r_[10, 1.2, 1.2, np.full(count, 1.0)]
+    high = np.r_[10, 1.2, 1.2, np.full(count, 3.0)]
     found = minimise(loss, [np.zeros(count + 3)], low, high, tolerance=0.1)[0]
 
     # The t distribution gave the shape. The level makes a normal interval hold its 95%.
