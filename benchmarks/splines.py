@@ -41,7 +41,7 @@ def scores(model, X, y):
 
 
 def span(numbers, form):
-    low, high = (format(number, form) for number in (min(numbers), max(numbers)))
+    low, high = (format(number, form).rstrip(".") for number in (min(numbers), max(numbers)))
     return low if low == high else f"{low} to {high}"
 
 

@@ -61,7 +61,7 @@ def held_out(
 def _from_centres(X: HostArray, distances: HostArray, random: np.random.Generator) -> HostArray:
     """Squared distances from some sites, under which the nearest form the gaps.
 
-    If sites lie along lines, their two nearest are in line with them. The gaps then follow the line.
+    If sites lie along lines, their two nearest are in line with them, and gaps follow the line.
     """
     centres = random.permutation(len(X))[:_GAPS]
     offsets, found = X - X[centres, None], distances[centres]
