@@ -8,7 +8,7 @@ is on the backend and has the result's dtype, and give a matrix with the further
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from polyframe.backend.arrays import Array
 from polyframe.backend.base import Backend
@@ -16,8 +16,9 @@ from polyframe.backend.choice import load, move
 from polyframe.data import Schema
 from polyframe.operators.edge import Question, answer
 from polyframe.storage import Field, Flag, Nested, Resident, Stack, Whole, carried
-from polyframe.storage.files import Location
-from polyframe.storage.saving import write_operator
+
+if TYPE_CHECKING:
+    from polyframe.storage.files import Location
 
 OPERATOR: dict[str, Field] = {"schema": Nested(Schema, "n"), "single": Flag()}
 """What every operator stores. The axis n is its inputs."""
@@ -77,8 +78,10 @@ class Operator(Resident, ABC):
         with target.scope():
             return carried(self, lambda array: move(array, self._backend, target), target)
 
-    def save(self, path: Location) -> None:
+    def save(self, path: "Location") -> None:
         """Write one safetensors file for `load`. If that fails, an older file is left whole."""
+        from polyframe.storage.saving import write_operator  # slow to import
+
         backend = self._backend
         with backend.scope():
             on_host = carried(self, lambda array: backend.to_numpy(backend.detach(array)))

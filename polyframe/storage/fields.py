@@ -34,7 +34,7 @@ def bind(sizes: Sizes, axis: str, length: Any) -> None:
     require(known == length, f"the axis {axis} has length {length} here, and {known} elsewhere")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Field:
     """One entry of a schema.
 
@@ -66,7 +66,7 @@ class Field:
         return value
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Flag(Field):
     """True or False."""
 
@@ -75,7 +75,7 @@ class Flag(Field):
         return node
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Whole(Field):
     """An integer from `least` to `most`, which may be an axis. It can give an `axis` its length."""
 
@@ -92,7 +92,7 @@ class Whole(Field):
         return node
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Bounded(Field):
     """Real numbers from `least` to `most`, or strictly `above` a bound."""
 
@@ -109,7 +109,7 @@ class _Bounded(Field):
         require(not high > self.most, f"it must be at most {self.most}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Number(_Bounded):
     """A real number."""
 
@@ -119,7 +119,7 @@ class Number(_Bounded):
         return node
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Text(Field):
     """A string; one of the `allowed`, if any are given."""
 
@@ -131,7 +131,7 @@ class Text(Field):
         return node
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Name(Field):
     """The label of a column or a category: a string, a number, or a tuple of those.
 
@@ -157,7 +157,7 @@ class Name(Field):
         return node
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Stack(Field):
     """The leading axes of a stack, as a tuple."""
 
@@ -170,7 +170,7 @@ class Stack(Field):
         return stack
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Tensor(Field):
     """An array. Its axes have no length of 0, unless it may be `empty`."""
 
@@ -205,7 +205,7 @@ class _Tensor(Field):
                 bind(sizes, axis.removesuffix("|1"), length)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Floats(_Bounded, _Tensor):
     """An array of float64; or also of float32, if it may be `single`."""
 
@@ -219,7 +219,7 @@ class Floats(_Bounded, _Tensor):
         return node
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Integers(_Tensor):
     """An array of integers from `least`. Indices are `below` the length of an axis."""
 
@@ -236,7 +236,7 @@ class Integers(_Tensor):
         return node
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Labels(Field):
     """A host array of one label for each step of an `axis`: numbers, strings or bytes."""
 
@@ -262,7 +262,7 @@ class Labels(Field):
         return labels
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Maybe(Field):
     """None, or an `item`."""
 
@@ -278,7 +278,7 @@ class Maybe(Field):
         return None if value is None else self.item.carry(value, move, target)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Either(Field):
     """One `number`, or a host `array` of them."""
 
@@ -292,7 +292,7 @@ class Either(Field):
         return (self.array if isinstance(node, np.ndarray) else self.number).read(node, sizes)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Many(Field):
     """A tuple of at least `least` items of one kind. It can give an `axis` its length."""
 
@@ -314,7 +314,7 @@ class Many(Field):
         return tuple(self.item.carry(item, move, target) for item in value)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Row(Field):
     """A tuple with a kind for each place."""
 

@@ -34,6 +34,10 @@ def operators():
             pd.Series(y[:40], name="rain"),
             periods={"day": 2},
         ),
+        "slopes": pf.fit_spline(few[:8], y[:8], gradients=(few[8:12], few[12:16]), bounds=(0, 1)),
+        "series": pf.fit_spline(
+            few, np.where(np.eye(30, 10), np.nan, np.sin(few @ X[:10].T)), smoothing=1e-4
+        ),
         "patchwork": pf.load(Path(__file__).parent / "format-1" / "patchwork.safetensors"),
         "regressor": pf.fit_cascade(frame, y[:200], widths=[3], epochs=3, members=1),
         "blend": pf.fit_cascade(
