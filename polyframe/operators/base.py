@@ -121,8 +121,12 @@ class Function(Operator):
 
     def __call__(self, X: Any) -> Array:
         """Evaluate at ``(..., r, n)`` points, giving ``(..., r, m)``."""
-        question = Question(type(self).block_values, self.output_shape, axes=("output",))
-        return answer(self, question, X)
+        return answer(self, self._values_question, X)
+
+    @cached_property
+    def _values_question(self) -> Question:
+        """It is kept, since making it would be a twentieth of a small call."""
+        return Question(type(self).block_values, self.output_shape, axes=("output",))
 
     def vjp(self, X: Any, G: Any) -> Array:
         """The ``(..., r, n)`` gradient of ``sum(G * self(X))``, for G shaped like the output."""

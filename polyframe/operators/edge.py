@@ -132,20 +132,18 @@ def _in_blocks(operator: Answering, question: Question, arrays: list[Array]) -> 
     X = arrays[0]
     rows = X.shape[-2]
     columns = math.prod(question.shape)
-    members = _members(operator.stack, arrays)
+    stack = operator.stack
+    members = _members(stack, arrays) if stack or X.ndim > 2 or arrays[-1].ndim > 2 else 1
     step = 4 * backend.chunk // (members * max(operator.block_width, columns))
     dtype = X.dtype if operator.single else xp.float64
 
-    def compute(*blocks: Array) -> Array:
-        typed = [block if block.dtype == dtype else xp.astype(block, dtype) for block in blocks]
-        return question.compute(operator, *typed)
-
     with backend.scope():
-        if rows <= step:
-            result = compute(*arrays)
+        if rows <= step and X.dtype == dtype == arrays[-1].dtype:
+            result = question.compute(operator, *arrays)
         else:
+            compute = partial(_typed, operator, question, dtype)
             _require_room(backend, members * rows * columns, dtype)
-            if backend.workers > 1 and step > 8:  # make the caches once, and not in each thread
+            if backend.workers > 1 and rows > step > 8:  # make the caches once, not in each thread
                 compute(*(array[..., :1, :] for array in arrays))
             result = by_rows(xp, compute, arrays, step, backend)
         if len(question.shape) > 1:
@@ -153,10 +151,13 @@ def _in_blocks(operator: Answering, question: Question, arrays: list[Array]) -> 
         return result if question.shape else result[..., 0]
 
 
+def _typed(operator: Answering, question: Question, dtype: Any, *blocks: Array) -> Array:
+    xp = operator.backend.xp
+    return question.compute(operator, *(xp.astype(block, dtype, copy=False) for block in blocks))
+
+
 def _members(stack: tuple[int, ...], arrays: list[Array]) -> int:
     """How many matrices the operator's stack and those of X and G broadcast to."""
-    if not stack and arrays[0].ndim == arrays[-1].ndim == 2:
-        return 1
     stacks = {name: array.shape[:-2] for name, array in zip("XG", arrays, strict=False)}
     return max(math.prod(common_stack(operator=stack, **stacks)), 1)
 
