@@ -128,8 +128,8 @@ def _blended(
     if with_package and network.inputs <= MOST_INPUTS and network.outputs <= MOST_SCORES:
         neighbours = Neighbours(training, validator, runs, additives, seen_by_fold)
         if trial := neighbours.validated(rival=min(map(validator.loss, scores))):
-            _, settings, own = trial
-            parts = np.array([*(part[: len(own)] for part in scores), own])
+            _, settings, left_out = trial
+            parts = np.array([*(part[: len(left_out)] for part in scores), left_out])
             weights = blend(batches.loss, parts, start, held)
             if weights[-1].any():
                 names, package = [*names, "package"], neighbours.package(settings, weights[-1])
