@@ -77,15 +77,11 @@ def assembled(
     wild = np.zeros(count, bool)
     for piece in found:
         built, rows = piece.built, piece.rows
-        backend, own = built.part.operator.backend, list(built.settings.outputs)
+        own = list(built.settings.outputs)
         noise[own], loo_error[own] = built.findings.noise, built.findings.loo_error
         residuals[rows.numbers[:, None], own] = built.findings.residuals
         wild[rows.numbers[built.centres.of_row < 0]] = True
-        places = even_places(
-            rows.encoder, built.centres.X, _GAP_PLACES, np.random.default_rng(seed)
-        )
-        variances = backend.to_numpy(sum(built.part.variances(backend.asarray(places))))
-        gap_error[own] = np.sqrt(variances.mean(axis=0))
+        gap_error[own] = _gap_error(piece, seed)
     report = SplineReport(
         tuple(piece.built.settings for piece in found),
         found[0].rows.encoder.sources,
@@ -97,6 +93,17 @@ def assembled(
         np.flatnonzero(wild),
     )
     return tuple(piece.built.part for piece in found), report
+
+
+def _gap_error(piece: Piece, seed: int) -> HostArray:
+    """As probes measured it, or else as the calibrated variance has it."""
+    built, backend = piece.built, piece.built.part.operator.backend
+    if built.findings.gap_error is not None:
+        return built.findings.gap_error
+    random = np.random.default_rng(seed)
+    places = even_places(piece.rows.encoder, built.centres.X, _GAP_PLACES, random)
+    variances = backend.to_numpy(sum(built.part.variances(backend.asarray(places))))
+    return np.asarray(np.sqrt(variances.mean(axis=0)))
 
 
 def _batches(rows: Rows, outputs: HostArray, request: Request) -> list[HostArray]:

@@ -36,11 +36,15 @@ _BATCH = 2**16
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """The ``(m,)`` noise and left-out error, and the rows' ``(N, m)`` standardised errors."""
+    """The ``(m,)`` noise and left-out error, and the rows' ``(N, m)`` standardised errors.
+
+    `gap_error` is that of probes evenly among the data, if any measured it for all outputs.
+    """
 
     noise: HostArray
     loo_error: HostArray
     residuals: HostArray
+    gap_error: HostArray | None = None
 
 
 class Validator:
@@ -52,6 +56,7 @@ class Validator:
         self.places = settings.metric(sites.X)
         self.diameter = float(np.linalg.norm(np.ptp(self.places, axis=0))) or 1.0
         self._random = random
+        self._even_error: HostArray | None = None
 
     @cached_property
     def prober(self) -> Prober:
@@ -118,7 +123,8 @@ class Validator:
         growth = np.exp(calibration.growth(np, variances[:, None]))
         function = amplitude * growth * variances[:, None]
         loo_error, residuals = self._by_row(package, rows, errors, function, noise, unbinned)
-        return calibration, Findings(np.sqrt(noise), loo_error, residuals)
+        gap_error = self._even_error if unbinned is None else None
+        return calibration, Findings(np.sqrt(noise), loo_error, residuals, gap_error)
 
     @property
     def _noise(self) -> HostArray:
@@ -278,6 +284,8 @@ class Validator:
                 # one. This margin was measured by cross-validation on whole lines and holes.
                 margin = np.sqrt(1 + 2 * even.thin.mean() ** 3)
                 lefts = [self._as_queries(probes) for probes in found if len(probes)]
+                if len(found[0]) > _GAP_PROBES / 2 and len(self._probed) == self.sites.Y.shape[1]:
+                    self._even_error = np.sqrt(np.mean(lefts[0].errors ** 2, axis=0))
                 return [left._replace(errors=margin * left.errors) for left in lefts]
         some = random.permutation(len(places))[:_HELD_SITES]
         sample = replace(self.sites[some].outputs(self._probed), X=places[some])
