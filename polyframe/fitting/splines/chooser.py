@@ -176,7 +176,7 @@ class Chooser:
 
     def _start(self, family: Family, shift: float, noise: float) -> HostArray:
         scalars = 0.7, math.log(shift), math.log(noise * self._sites.weights.mean())
-        return np.r_[scalars, np.zeros(family.size - SCALARS)]
+        return np.asarray(np.r_[scalars, np.zeros(family.size - SCALARS)])
 
     def _with_turns(self, point: Point) -> Point:
         """A rotation has many parameters, so it must earn them."""
@@ -318,10 +318,8 @@ class Chooser:
             self._sample(self._sites.X)
         else:
             kept = ~np.isin(self._chosen, wild)
-            blocks = [
-                b[k][: kept.sum(axis=1).min()] for b, k in zip(self._chosen, kept, strict=True)
-            ]
-            self._chosen = np.array(blocks) - np.searchsorted(np.sort(wild), blocks)
+            cut = [b[k][: kept.sum(axis=1).min()] for b, k in zip(self._chosen, kept, strict=True)]
+            self._chosen = np.array(cut) - np.searchsorted(np.sort(wild), cut)
             self._blocks_by_degree = {}
         return True
 

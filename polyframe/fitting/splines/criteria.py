@@ -80,7 +80,7 @@ class _Problems:
         shape = self._offsets.shape
         mapped = member.mapped(self._offsets.reshape(-1, shape[2])).reshape(shape)
         weights = Kriging.of(member).shares(mapped, self._noise)[0]
-        return np.einsum("rc,rcm->rm", weights, self._changes).ravel()
+        return np.asarray(np.einsum("rc,rcm->rm", weights, self._changes).ravel())
 
 
 class ProbeErrors:

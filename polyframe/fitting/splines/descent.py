@@ -33,7 +33,7 @@ class Point:
         parameters = np.r_[self.parameters, np.zeros(family.size - self.family.size)]
         if family.degree != self.family.degree:
             parameters[SMOOTHNESS] = family.smoothness(min(self.member.power, family.degree + 0.8))
-        return parameters
+        return np.asarray(parameters)
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def even_places(
     if 0 < numbers.sum() <= _HULL_INPUTS:
         inside = _in_hull(some[:, numbers], 3 * count, random)[:count]
         places[: len(inside), numbers] = inside
-    return places
+    return np.asarray(places)
 
 
 def _in_hull(points: HostArray, tries: int, random: np.random.Generator) -> HostArray:
@@ -50,4 +50,4 @@ def _in_hull(points: HostArray, tries: int, random: np.random.Generator) -> Host
     normals = np.c_[normals, sizes[:, None] * axes]
     reach, heights = whitened @ normals, drawn @ normals
     inside = ((heights >= reach.min(axis=0)) & (heights <= reach.max(axis=0))).all(axis=1)
-    return mean + (drawn[inside] * sizes) @ axes * spread
+    return np.asarray(mean + (drawn[inside] * sizes) @ axes * spread)

@@ -163,7 +163,7 @@ class Family:
     def _sources(self) -> HostArray:
         """The parameter that gives each of those entries."""
         diagonal = np.empty(0, int) if self.ties is None else SCALARS + self.ties
-        return np.r_[diagonal, np.arange(SCALARS + self.scales, self.size)]
+        return np.asarray(np.r_[diagonal, np.arange(SCALARS + self.scales, self.size)])
 
     def member(self, parameters: HostArray) -> Member:
         """The random function that has these parameters."""
@@ -220,7 +220,7 @@ class Family:
         else:
             entries = np.exp(2 * _normalised(parameters[self._sources]))
             block = np.diag(2 * entries)
-        return block - np.outer(entries, block[: self.inputs].sum(axis=0) / self.inputs)
+        return np.asarray(block - np.outer(entries, block[: self.inputs].sum(axis=0) / self.inputs))
 
     def _scalars(self, scalars: HostArray) -> HostArray:
         smoothness, log_shift, log_noise = scalars
@@ -246,4 +246,4 @@ class Family:
 def _normalised(logs: HostArray) -> HostArray:
     """Shift the logarithms of A's eigenvalues so that their mean square is 1."""
     logs = logs - logs.max()
-    return logs - np.log(np.exp(2 * logs).sum() / len(logs)) / 2
+    return np.asarray(logs - np.log(np.exp(2 * logs).sum() / len(logs)) / 2)

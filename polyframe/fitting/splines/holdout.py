@@ -69,4 +69,4 @@ def _from_centres(X: HostArray, distances: HostArray, random: np.random.Generato
     near /= np.linalg.norm(near, axis=2, keepdims=True) + 1e-300
     if np.median(np.abs(np.sum(near[:, 0] * near[:, 1], axis=1))) < 0.98:
         return found
-    return found - 0.999 * np.einsum("gkn,gn->gk", offsets, near[:, 0]) ** 2
+    return np.asarray(found - 0.999 * np.einsum("gkn,gn->gk", offsets, near[:, 0]) ** 2)

@@ -85,7 +85,7 @@ class Solved:
     @property
     def amplitude(self) -> HostArray:
         """``(b, m)``, the most likely factor on the covariance."""
-        return self._energy / self._freedom
+        return np.asarray(self._energy / self._freedom)
 
     def deviance(self) -> HostArray:
         """``(m,)``, each output's negative log likelihood, up to a constant."""
@@ -94,7 +94,9 @@ class Solved:
         determinant = 2 * np.log(_diagonal(self._factors)).sum(axis=1, keepdims=True)
         determinant -= terms * np.log(self._level[:, 0])
         determinant += blocks.replicates * self._log_noise
-        return (blocks.say * (determinant + self._freedom * np.log(self._energy))).sum(axis=0) / 2
+        return np.asarray(
+            (blocks.say * (determinant + self._freedom * np.log(self._energy))).sum(axis=0) / 2
+        )
 
     def deviance_derivatives(self, pairs: Pairs) -> tuple[HostArray, HostArray]:
         """The gradient of the total `deviance`, and the average information matrix."""
@@ -129,7 +131,7 @@ class Solved:
     def squared_errors(self) -> HostArray:
         """``(b, m)``, the weighted sums of squared leave-one-out errors."""
         errors = self.coefficients / self._precisions
-        return np.einsum("bk,bkm->bm", self._blocks.weights, errors**2)
+        return np.asarray(np.einsum("bk,bkm->bm", self._blocks.weights, errors**2))
 
     def error_derivatives(self, factors: HostArray, pairs: Pairs) -> tuple[HostArray, HostArray]:
         """The gradient of ``sum(factors * squared_errors())``, and a Gauss-Newton matrix."""
@@ -210,7 +212,7 @@ class Solved:
 
 def _diagonal(matrices: HostArray) -> HostArray:
     """A writable view."""
-    return np.einsum("bii->bi", matrices)
+    return np.asarray(np.einsum("bii->bi", matrices))
 
 
 def _outer(left: HostArray, right: HostArray) -> HostArray:

@@ -72,7 +72,7 @@ def _spikes(X: HostArray, Y: HostArray) -> HostArray:
 def misfits(sites: Sites, errors: HostArray, variances: HostArray) -> HostArray:
     """``(r,)``, the size of standardised ``(r, m)`` errors, with the outputs at equal spread."""
     squares = (errors / _value_spreads(sites)) ** 2
-    return np.sqrt(squares.mean(axis=1) / variances)
+    return np.asarray(np.sqrt(squares.mean(axis=1) / variances))
 
 
 def wild_near(
@@ -183,7 +183,7 @@ def isolated(
     scale = _value_spreads(sites)
     own = errors[np.searchsorted(around.sites, suspects)] / scale
     variation = (sites.Y[near[:, 1:]] / scale).var(axis=1).mean(axis=1)
-    return suspects[alone & ((own**2).mean(axis=1) > np.maximum(variation, 1e-4))]
+    return np.asarray(suspects[alone & ((own**2).mean(axis=1) > np.maximum(variation, 1e-4))])
 
 
 def _value_spreads(sites: Sites) -> HostArray:

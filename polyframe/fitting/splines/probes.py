@@ -126,7 +126,7 @@ class Prober:
 
     def nearest(self, queries: HostArray, count: int) -> HostArray:
         """The sites nearest to each query, nearest first: `count` of them, or all."""
-        return self._search(queries, min(count, len(self.places)))
+        return np.asarray(self._search(queries, min(count, len(self.places))))
 
     def single(self, sites: HostArray, count: int = _NEAREST) -> Probes:
         """Leave out each of the sites alone."""
@@ -182,8 +182,9 @@ class Prober:
         hidden |= thin[:, None] & (np.abs(across) < _lengths(away)[:, None] ** 2 / 4)
         return _probes(sites, near, hidden)
 
-    def grouped(self, sites: HostArray, groups: HostArray) -> Probes:
+    def grouped(self, sites: HostArray, groups: HostArray | None) -> Probes:
         """Leave out each site's group, with a few others if there are many."""
+        assert groups is not None
         groups = np.unique(groups, return_inverse=True)[1]
         folds = self._random.permutation(groups.max() + 1)[groups] % _FOLDS
         count = min(_NEAREST, len(folds) - np.bincount(folds).max())
@@ -227,7 +228,9 @@ class Prober:
         if across is not None:
             directions += 6 * across[:, None, None]
             directions /= _lengths(directions)[..., None]
-            radii = np.where(across.any(axis=1)[:, None], _ACROSS, np.geomspace(1.1, 2, len(radii)))
+            radii = np.where(
+                across.any(axis=1, keepdims=True), _ACROSS, np.geomspace(1.1, 2, len(radii))
+            )
         radii = radii[..., None, None] * [[1], [-1]]
         scouts = places[:, None, None] + reach[:, None, None, None] * radii * directions
         near = search(scouts.reshape(-1, n), min(_SITES_A_SCOUT, size))
@@ -239,7 +242,7 @@ class Prober:
 
 
 def _lengths(vectors: HostArray) -> HostArray:
-    return np.sqrt(np.einsum("...n,...n->...", vectors, vectors))
+    return np.asarray(np.sqrt(np.einsum("...n,...n->...", vectors, vectors)))
 
 
 def _probes(sites: HostArray, near: HostArray, hidden: HostArray) -> Probes:
@@ -247,4 +250,4 @@ def _probes(sites: HostArray, near: HostArray, hidden: HostArray) -> Probes:
     order = np.argsort(near, axis=1)
     near, hidden = (np.take_along_axis(array, order, axis=1) for array in (near, hidden))
     hidden[:, 1:] |= near[:, 1:] == near[:, :-1]
-    return Probes(sites, near, hidden)[~hidden.all(axis=1)]
+    return Probes(sites, near, hidden)[np.flatnonzero(~hidden.all(axis=1))]

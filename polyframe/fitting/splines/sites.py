@@ -154,7 +154,7 @@ class Sites:
     def _tolerance(self, chosen: HostArray) -> HostArray:
         """How far rounding may have moved the values of these sites."""
         spread = self.Y[:: -(-len(self) // 1000)].std(axis=0)
-        return np.minimum(_AGREE * (np.abs(self.Y[chosen]) + spread), 1e-3 * spread)
+        return np.asarray(np.minimum(_AGREE * (np.abs(self.Y[chosen]) + spread), 1e-3 * spread))
 
     def _without_repeats(self) -> "Sites":
         low, spans = self.X.min(axis=0), np.ptp(self.X, axis=0)

@@ -43,7 +43,8 @@ class Space:
     def around(cls, X: HostArray, encoder: PlainEncoder, scale: Metric | str) -> "Space":
         """The space of ``(k, e)`` features, under a metric or the rule for one."""
         varied = np.ptp(X, axis=0) > 0
-        ties, turned, is_map = None, (), False
+        ties, is_map = None, False
+        turned: tuple[int, ...] = ()
         if isinstance(scale, Metric):
             start = scale
         else:

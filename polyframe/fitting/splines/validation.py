@@ -182,12 +182,12 @@ class Validator:
             within = self._within(package, unbinned.X, unbinned.Y, bins[:-1])
             squares += unbinned.weights @ within**2
             freedom += len(unbinned) - len(sites)
-        return squares / (freedom or 1) * np.mean(1 / sites.copies)
+        return np.asarray(squares / (freedom or 1) * np.mean(1 / sites.copies))
 
     def _within(self, package: Package, X: HostArray, Y: HostArray, own: HostArray) -> HostArray:
         """How far values lie from those of their `own` sites, beyond what the spline explains."""
         change = package(self.settings.metric(X)) - package(self.places)[own]
-        return Y - self.sites.Y[own] - change
+        return np.asarray(Y - self.sites.Y[own] - change)
 
     def _by_row(
         self,
@@ -237,7 +237,7 @@ class Validator:
         errors = errors[:, self._probed]
 
         def squares(errors: HostArray) -> HostArray:
-            return np.mean(errors**2 / (amplitude + 1e-300), axis=1)
+            return np.asarray(np.mean(errors**2 / (amplitude + 1e-300), axis=1))
 
         misfits = np.sqrt(squares(errors) / (variances + self._noise))
         # Errors that rounding could have made say nothing about roughness.
