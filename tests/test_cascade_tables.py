@@ -149,7 +149,7 @@ def test_intervals_follow_a_noise_that_varies(random):
 def test_a_step_leaves_the_other_slopes_smooth(random):
     X = random.uniform(-1, 1, (2500, 2))
     y = (X[:, 0] > 0.2) + X[:, 0] / 2 + np.sin(2 * X[:, 1]) + random.normal(0, 0.03, 2500)
-    model = pf.fit_cascade(X[:2000], y[:2000], widths=[16, 16], members=3, epochs=40)
+    model = pf.fit_cascade(X[:2000], y[:2000], members=6, epochs=50)
     X = X[2000:][np.abs(X[2000:, 0] - 0.2) > 0.15]
     slopes = model.jacobian(X)
     assert rmse(slopes[:, 1], 2 * np.cos(2 * X[:, 1])) < 0.12
