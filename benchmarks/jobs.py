@@ -1,7 +1,6 @@
-"""Whole jobs with splines: the globe, normals, station series, bounds, draws and updates."""
+"""Whole jobs with splines: the globe, gradients, station series, draws and updates."""
 
 import numpy as np
-from scipy import ndimage
 from scipy.interpolate import RBFInterpolator
 from scipy.stats import qmc
 
@@ -29,18 +28,6 @@ def globe(folder):
     sphere, plane = pf.fit_spline(X, y, lonlat=(0, 1)), pf.fit_spline(X, y)
     errors = (rmse(model(X_test) - y_test) for model in (sphere, plane))
     yield figures("`argo`: RMSE with `lonlat`", "ours, on the plane", *errors)
-
-
-def normals(folder):
-    with np.load(folder / "bunny.npz") as file:
-        X, given = file["X"], file["normals"]
-    model, seconds = once(lambda: pf.fit_spline(X, np.zeros(len(X)), gradients=given))
-    low, high = X.min(axis=0) - 0.03, X.max(axis=0) + 0.03
-    axes = np.linspace(low, high, 100).T
-    inside = model(np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 3)).reshape(100, 100, 100) < 0
-    bodies, spaces = (ndimage.label(mask, np.ones((3, 3, 3)))[1] for mask in (inside, ~inside))
-    found = f"{duration(seconds)}; {bodies} body, {spaces - 1} cavities, on 100³ cells"
-    yield note("`bunny` from its normals", found)
 
 
 def borehole(U):
@@ -122,4 +109,4 @@ def updates(_):
         yield row(f"one row onto 1,000, {inputs} inputs", "our fit, same settings", ours, fresh)
 
 
-GROUPS = [globe, normals, gradients, stations, area_means, draws, updates]
+GROUPS = [globe, gradients, stations, area_means, draws, updates]
