@@ -21,6 +21,7 @@ from polyframe.storage import carried
 
 _FEWEST_BINS, _BIN_LOSS = 1500, 0.01
 _FEW_BINS = 4000
+_QUIET = 1e-4
 _ATTEMPTS = 5
 
 
@@ -94,7 +95,10 @@ def _binned(
         return sites, sites, None
     labels = bin_labels(places, sites.weights, radial, settings.smoothing, _FEWEST_BINS, _BIN_LOSS)
     coarse = None
-    if labels is None or labels.max() > _FEW_BINS:
+    # One site can stand for a coarse cell only if its noise is slight beside the kernel.
+    signal = np.ptp(radial(np, np.array([0, settings.kernel.shift**2], float)))
+    is_quiet = settings.smoothing < _QUIET * signal * sites.weights.mean()
+    if is_quiet and (labels is None or labels.max() > _FEW_BINS):
         coarse = coarse_labels(places, settings.kernel.shift)
     if coarse is not None and (labels is None or coarse.max() < labels.max()):
         labels = coarse
