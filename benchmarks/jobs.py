@@ -5,6 +5,7 @@ from scipy.interpolate import RBFInterpolator
 from scipy.stats import qmc
 
 import polyframe as pf
+from benchmarks import simulators
 from benchmarks.timing import best, duration, figures, load, once, row
 
 NEEDS_DATA = True
@@ -31,13 +32,7 @@ def globe(folder):
 
 
 def borehole(U):
-    """The flow of water through a borehole (Morris, Mitchell and Ylvisaker, 1993)."""
-    low = np.array([0.05, 100, 63070, 990, 63.1, 700, 1120, 9855])
-    high = np.array([0.15, 50000, 115600, 1110, 116, 820, 1680, 12045])
-    well, reach, upper, top, lower, bottom, length, conductivity = (low + U * (high - low)).T
-    log = np.log(reach / well)
-    resistance = 1 + 2 * length * upper / (log * well**2 * conductivity) + upper / lower
-    return 2 * np.pi * upper * (top - bottom) / (log * resistance)
+    return simulators.borehole(U)[1]
 
 
 def gradients(_):
