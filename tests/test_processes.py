@@ -27,7 +27,16 @@ def two_threads(monkeypatch):
         yield
 
 
+@pytest.fixture
+def interruptible():
+    """A process that a shell starts in the background ignores Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals for threads")
+@pytest.mark.usefixtures("interruptible")
 def test_an_interrupt_stops_the_workers_within_their_blocks(two_threads, monkeypatch, random):
     centres = random.random((1000, 2))
     package = pf.Package(centres, centres[:, 0])

@@ -2,6 +2,7 @@
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # if first imported after the group is made, it holds that for ever
 from torch.nn.parallel import DistributedDataParallel
 
 from polyframe_torch.nn import CascadeModule, PackageLayer, Preconditioned
