@@ -11,7 +11,7 @@ import numpy as np
 
 from polyframe.backend.arrays import Array, HostArray, Namespace
 from polyframe.fitting.splines.newton import Loss, minimise
-from polyframe.storage import Floats, Maybe, Nested, stored
+from polyframe.storage import Floats, Maybe, Nested, require, stored
 
 NEIGHBOURS = 24
 """So many sites give the local factor."""
@@ -65,6 +65,9 @@ class Roughness:
     misfits: Array
     power: Array
     fading: Growth
+
+    def __check__(self) -> None:
+        require(self.fading.slopes.shape[1] == 1, "one local factor serves all outputs")
 
     def __call__(self, xp: Namespace, local: Array, variance: Array) -> Array:
         """The ``(..., r, 1)`` factor, given `log_local` and the kernel's variance."""

@@ -130,6 +130,8 @@ class Package(RandomFunction):
             require(np.abs(self._frame(self._centres)).max() < 1e30, "its centres leave its frame")
         terms = tail_terms(self.inputs, self._degree)
         require(self._beta.shape[-2] == terms, "a package's tail does not suit its kernel")
+        log_unit = self._order * np.log(self._frame.diameter)
+        require(np.all(np.abs(log_unit) < 700), "a package's kernel overflows at its diameter")
         require(self._weights.shape[-2] == self._equations.rows, "a package's weights are too few")
         require(not self._iterative or self._centres.ndim == 2, "a stack is never iterative")
         if self._gradients is not None:
