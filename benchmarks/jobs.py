@@ -7,6 +7,7 @@ from scipy.stats import qmc
 import polyframe as pf
 from benchmarks import simulators
 from benchmarks.timing import best, duration, figures, load, once, row
+from polyframe.backend.choice import host
 
 NEEDS_DATA = True
 
@@ -93,6 +94,13 @@ def draws(folder):
         yield note(f"20 draws on 1e6 cells, from {rows:,} of `heaton_satellite`", duration(seconds))
 
 
+def cosines(_):
+    backend, turns = host(), 1000 * np.random.default_rng(0).random(2**18)
+    ours = best(lambda: backend.cosine(turns.copy()))
+    theirs = best(lambda: pf.Backend.cosine(backend, turns))
+    yield row("`cosine` of 262,144 numbers", "the generic code", ours, theirs)
+
+
 def updates(_):
     random = np.random.default_rng(0)
     for inputs in (2, 8):
@@ -104,4 +112,4 @@ def updates(_):
         yield row(f"one row onto 1,000, {inputs} inputs", "our fit, same settings", ours, fresh)
 
 
-GROUPS = [globe, gradients, stations, area_means, draws, updates]
+GROUPS = [globe, gradients, stations, area_means, draws, cosines, updates]

@@ -18,11 +18,12 @@ from polyframe_torch.nn import CascadeModule, PackageLayer, as_module
 DATA = np.random.default_rng(0).normal(size=(400, 3)) * [1, 100, 0.01] + [0, 1000, 0]
 X, QUERIES = DATA[:300], DATA[300:]
 Y = np.c_[np.sin(2 * X[:, 0]) + X[:, 1] / 100, np.abs(X[:, 2]) * 100]
+LABELS = np.random.default_rng(1).normal(X[:, 0] / X[:, 0].std()) > 0  # noisy, so none is certain
 SMALL = {"widths": [4], "epochs": 3, "members": 2}
 FITS = {
     "spline": lambda: pf.fit_spline(X[:80], Y[:80, 0]),
     "cascade": lambda: pf.fit_cascade(X, Y, **SMALL | {"epochs": 15}),
-    "classifier": lambda: pf.fit_cascade(X, Y[:, 0] > 10, loss="cross-entropy", **SMALL),
+    "classifier": lambda: pf.fit_cascade(X, LABELS, loss="cross-entropy", **SMALL),
 }
 ROWS = ({0: torch.export.Dim("rows")},)
 

@@ -113,7 +113,7 @@ def test_the_spread_grows_away_from_the_data(data, model):
 
 def test_pure_noise_is_not_learned(random):
     X, y = random.normal(size=(2, 400, 5)), random.normal(size=400)
-    model = pf.fit_cascade(X[0], y, **SMALL)
+    model = pf.fit_cascade(X[0], y, **SMALL | {"members": 9})  # three folds
     assert model.report.epoch < len(model.report.history)
     assert model(X[1]).std() < 0.3
 

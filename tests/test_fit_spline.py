@@ -185,7 +185,7 @@ def test_bad_settings_are_refused(settings, message):
 def test_scales_that_differ_by_orders_of_magnitude(random):
     X, queries = random.random((2, 400, 2))
     towns = pf.fit_spline(np.r_[X, X + 1e5], np.r_[truth(X), truth(X) + 5])
-    with pytest.warns(UserWarning, match="1 of 401 rows"):
+    with pytest.warns(UserWarning, match="left out 1 of the rows.*: 400"):
         stray = pf.fit_spline(np.r_[X, [[1e6, 1e6]]], np.r_[truth(X), 0])
     assert max(rmse(towns, queries), rmse(stray, queries)) < 1e-3
     skewed = random.lognormal(0, 3, (1200, 2))

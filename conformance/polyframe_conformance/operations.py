@@ -1,7 +1,7 @@
 """Checks of each operation that a backend may override."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -293,10 +293,11 @@ def _sparse_gradient(probe: Probe) -> None:
     rows = np.arange(40).repeat(lengths)
     columns, entries = np.random.default_rng(0).integers(0, 40, len(rows)), cotangent(rows)
     layout = backend.asarray(np.r_[0, lengths.cumsum()]), backend.asarray(columns)
-    for n, radial, slope in [
+    kernels: list[tuple[int, Radial, Callable[[Array], Array]]] = [
         (2, Radial(0, degree=0, shift=1.0), lambda squares: -1 / (1 + squares)),
         (5, Radial(3), lambda squares: 3 * np.sqrt(squares)),
-    ]:
+    ]
+    for n, radial, slope in kernels:
         points = cotangent(np.empty((40, n)))
         offsets = points[rows] - points[columns]
         pulls = entries * slope(np.sum(offsets**2, axis=1))

@@ -51,9 +51,9 @@ def as_module(model: Function) -> FittedModule:
     """Turn a fitted spline or cascade model of numeric columns into a plain Torch module.
 
     It takes the columns in their training order, and gives what calling the model gives. Its
-    parameters are the coefficients of the splines and the values of the cascades' layers; the
-    rest, such as centres and scaling, are buffers. It passes ``torch.compile(fullgraph=True)``,
-    ``torch.export`` and ``torch.onnx.export``.
+    parameters are the coefficients of the splines and of the additive model, and the values of the
+    cascades' layers; the rest, such as centres and scaling, are buffers. It passes
+    ``torch.compile(fullgraph=True)``, ``torch.export`` and ``torch.onnx.export``.
 
     Examples
     --------

@@ -25,6 +25,8 @@ _ROWS = 7
 """Of the example query. The graph takes any number."""
 
 _ARITHMETIC = ("add", "sub", "mul", "div", "__rsub__", "__rdiv__")
+_METHODS = {torch.ops.aten.sym_size.int: "size", torch.ops.aten.reshape.default: "reshape"}
+"""`torch.jit.trace` follows the number of rows only through these as methods."""
 
 
 class Recording(NamedTuple):
@@ -112,6 +114,9 @@ class _Recorder(TorchBackend):
     def polytope_layer(self, X: Array, values: Array) -> tuple[Array, polytope.PullBack]:
         return super().polytope_layer(X, self._coefficient(values))
 
+    def trainable(self, array: Array) -> Array:
+        return self._coefficient(array)
+
     def _coefficient(self, own: Tensor, scale: float = 1.0) -> Tensor:
         scale = 2.0 ** round(math.log2(scale))
         if self.given is None:
@@ -192,6 +197,9 @@ def _portable(recorded: fx.Graph, query: int) -> fx.GraphModule:
     for node in recorded.nodes:
         if node.op != "placeholder" and "assert" not in str(node.target):
             arguments: Any = fx.node.map_aggregate((node.args, node.kwargs), copied)
-            copies[node] = graph.create_node(node.op, node.target, *arguments)
+            if node.target in _METHODS:
+                copies[node] = graph.call_method(_METHODS[node.target], *arguments)
+            else:
+                copies[node] = graph.create_node(node.op, node.target, *arguments)
     graph.eliminate_dead_code()
     return fx.GraphModule({}, graph)

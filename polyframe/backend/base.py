@@ -315,6 +315,10 @@ class Backend:
         """Whether automatic differentiation is following any of the arrays."""
         return False
 
+    def trainable(self, array: Array) -> Array:
+        """The same array, which a backend that records a module makes one of its parameters."""
+        return array
+
     def detach(self, array: Array) -> Array:
         """The same values, outside automatic differentiation."""
         return array

@@ -48,6 +48,11 @@ class Additive:
         heights = np.mean(tables, axis=0) * np.reshape(factor, (-1, 1, 1)) if tables else None
         return cls(constant, linear, heights)
 
+    def trainable(self, backend: Backend) -> "Additive":
+        """The same model, with each array passed through `Backend.trainable`."""
+        heights = None if self.heights is None else backend.trainable(self.heights)
+        return Additive(backend.trainable(self.constant), backend.trainable(self.linear), heights)
+
     def __call__(self, xp: Namespace, seen: Seen) -> Array:
         """Map ``(..., 1, r, e)`` features to ``(..., 1, r, k)``."""
         scores = seen.Z @ self.linear + self.constant

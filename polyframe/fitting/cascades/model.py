@@ -222,7 +222,7 @@ class CascadeModel(Model):
             return Y
         scores = xp.sum(Y * self._shares, axis=-3, keepdims=True) + self._constant
         if self._additive is not None:
-            scores = scores + self._additive(xp, seen)
+            scores = scores + self._additive.trainable(self._backend)(xp, seen)
         if self._package is not None:
             scores = scores + self._kernel_sum("values", Y.dtype)(self._placed(seen, Y.dtype))
         return scores
