@@ -55,7 +55,6 @@ UNMET = {
     (cascade, harmless.irrelevant_input): SCATTERED,
     (cascade, harmless.noisier_second_output): SCATTERED,
     (cascade, harmless.unrelated_second_output): SCATTERED,
-    (cascade, harmless.missing_code_in_values): "the squared loss follows wild values",
     (embedding, harmless.other_units): "a sheet does not show which units are meant",
 }
 CASES = [
