@@ -1,6 +1,7 @@
 """The course of training: repeating, stopping, resuming, recovering and streaming."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_limits
 
 import polyframe as pf
-from polyframe.fitting.cascades import batches, preconditioned
+from polyframe.fitting.cascades import batches, preconditioned, training, trees
 
 X = np.random.default_rng(0).uniform(-1, 1, (1000, 3))
 y = np.sin(3 * X[:, 0]) * X[:, 1]
@@ -73,6 +74,21 @@ def test_validation_rows_can_be_given_or_done_without():
     loss = np.mean((model(X[:200]) - y[:200]) ** 2) / y.var()
     assert loss == pytest.approx(model.report.validation[model.report.epoch - 1], rel=1e-3)
     assert (fit(validation=0).report.validation, fit(validation=0).report.epoch) == ((), 10)
+
+
+def test_a_run_that_an_earlier_epoch_spoilt_starts_again_from_its_best(monkeypatch):
+    epoch = training.Training.epoch
+
+    def spoiling(self, before, deadline):
+        if len(before.losses) == 6:
+            run = before.runs[0]
+            before.runs[0] = replace(run, moving=trees.mapped(lambda a: a * np.nan, run.moving))
+        return epoch(self, before, deadline)
+
+    monkeypatch.setattr(training.Training, "epoch", spoiling)
+    model = fit(epochs=20, members=1)
+    assert len(model.report.history) > 6
+    assert np.std(model(X) - y) < 0.5 * y.std()
 
 
 def test_divergence_is_recovered_from_or_raised(monkeypatch):

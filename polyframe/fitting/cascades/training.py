@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -130,19 +131,22 @@ class Training:
         """Train for an epoch, and say whether it was whole. One that diverges is taken again."""
         ceiling = 4 * max([self.batches.constant_loss, *before.losses[:1]])
         active = self.unfinished(before)
+        first_rate = before.rate_factor
         while before.rate_factor >= _SMALLEST_RATE:
-            try:
+            diverged = active
+            with suppress(FactorisationError, np.linalg.LinAlgError):
                 moved, steps = self._attempt(before, active, deadline)
                 losses = [float(self._backend.xp.mean(own.state.loss)) / steps for own in moved]
-                sizes = map(
-                    self._backend.largest, (v for own in moved for v in own.averages.values)
-                )
-                if all(map(math.isfinite, sizes)) and all(loss <= ceiling for loss in losses):
+                runs = zip(active, moved, losses, strict=True)
+                diverged = [
+                    i for i, own, loss in runs if not (loss <= ceiling and self._is_finite(own))
+                ]
+                if not diverged:
                     after = replace(before, losses=[*before.losses, min(losses)])
                     after = self._validated(after, dict(zip(active, moved, strict=True)))
                     return after, steps == self.batches.steps
-            except (FactorisationError, np.linalg.LinAlgError):
-                pass
+            if before.rate_factor < first_rate:  # a lower rate did not help, so the harm was done
+                before = self._from_best(before, diverged)
             before = replace(before, rate_factor=before.rate_factor / 2)
         raise PolyframeError(
             f"training diverged in epoch {len(before.losses) + 1}, even at a small rate; "
@@ -175,6 +179,18 @@ class Training:
             moving, best = rebuilt(like.moving, arrays), rebuilt(like.best, arrays)
             runs.append(Run(node["style"], moving, best, node["loss"], node["epoch"]))
         return Progress(runs, tree["losses"], tree["validation"], tree["rate_factor"])
+
+    def _is_finite(self, moving: Moving) -> bool:
+        return all(math.isfinite(self._backend.largest(v)) for v in moving.averages.values)
+
+    def _from_best(self, progress: Progress, chosen: list[int]) -> Progress:
+        """Start these runs again from their best parameters, with a new optimiser."""
+        runs = list(progress.runs)
+        for i in chosen:
+            best = runs[i].best
+            moving = Moving(self._trainers[runs[i].style].start(best), best)
+            runs[i] = replace(runs[i], moving=moving)
+        return replace(progress, runs=runs)
 
     def _placed(self, array: Array) -> Array:
         return self._backend.asarray(np.array(array, self.batches.dtype, order="C"))
