@@ -53,7 +53,7 @@ def test_few_centres_keep_the_error_of_the_spline_on_all_rows(noisy, monkeypatch
     monkeypatch.setattr(grid, "_FEWEST", 650)
     model = pf.fit_spline(*lazy(X, y))
     report = model.report
-    monkeypatch.setattr(building, "_binned", lambda sites, *_: (sites, sites, None))
+    monkeypatch.setattr(building, "bin_labels", lambda *_: None)
     exact = pf.fit_spline(
         X, y, kernel=report.kernel, scale=report.metric, smoothing=report.smoothing
     )

@@ -286,6 +286,8 @@ def _sparse(probe: Probe) -> None:
             V, W = cotangent(np.empty((31, m))), cotangent(np.empty((len(lengths), m)))
             probe.expect("times", matrix.times(probe.put(V)), dense @ V)
             probe.expect("transposed_times", matrix.transposed_times(probe.put(W)), dense.T @ W)
+        single = backend.sparse(*layout, backend.asarray(entries.astype(np.float32)), 31)
+        probe.expect("float32 entries", single.times(probe.put(V[:, :2] / 3)), dense @ V[:, :2] / 3)
 
 
 def _sparse_gradient(probe: Probe) -> None:

@@ -46,14 +46,16 @@ class Compressed:
         return self._product(V, transposed=True)
 
     def _product(self, V: HostArray, transposed: bool) -> HostArray:
-        dtype, m = self._entries.dtype, V.shape[1]
-        if not 0 < m <= _NARROW or V.dtype != dtype:
+        dtype, m = V.dtype, V.shape[1]
+        if not 0 < m <= _NARROW or np.result_type(self._entries, V) != dtype:
             return np.asarray((self._matrix.T if transposed else self._matrix) @ V)
         height, width = self._shape[::-1] if transposed else self._shape
         check_layout("V", V, dtype, width, m)
         result = (np.zeros if transposed else np.empty)((height, m), dtype)
         arrays = self._starts, self._columns, self._entries, np.ascontiguousarray(V), result
-        kernel = _kernel(dtype, 8 * self._columns.itemsize, m, transposed)
+        kernel = _kernel(
+            dtype, self._entries.dtype != dtype, 8 * self._columns.itemsize, m, transposed
+        )
         # Rows of the transpose's product would be written by several threads at once.
         share(kernel, self._shape[0], 0 if transposed else len(self._entries), *map(id, arrays))
         return result
@@ -67,7 +69,11 @@ class Compressed:
 
 
 @cache
-def _kernel(dtype: np.dtype[Any], bits: int, m: int, transposed: bool) -> Callable[..., None]:
+def _kernel(
+    dtype: np.dtype[Any], mixed: bool, bits: int, m: int, transposed: bool
+) -> Callable[..., None]:
+    """The columns have so many `bits`. If `mixed`, float32 entries meet a float64 matrix."""
+
     def source(
         trace: Trace,
         start: Value,
@@ -79,6 +85,8 @@ def _kernel(dtype: np.dtype[Any], bits: int, m: int, transposed: bool) -> Callab
         result: Value,
     ) -> None:
         first, numbers = trace.indices(starts), trace.scalars(entries)
+        if mixed:
+            numbers = Memory(trace.builder, numbers.node, ir.FloatType())
         places = Memory(trace.builder, trace.indices(columns).node, ir.IntType(bits))
         given, found = trace.scalars(V), trace.scalars(result)
         for step in trace.range(stop - start):
@@ -86,7 +94,8 @@ def _kernel(dtype: np.dtype[Any], bits: int, m: int, transposed: bool) -> Callab
             begin = first[row]
             own = trace.registers(1, trace.as_vectors(given + row * m)[0] if transposed else 0.0)
             for offset in trace.range(first[row + 1] - begin):
-                entry = trace.at(numbers, begin + offset)
+                number = numbers[begin + offset]
+                entry = trace.spread(number.double() if mixed else number)
                 column = Value(
                     trace.builder, trace.builder.zext(places[begin + offset].node, INDEX)
                 )

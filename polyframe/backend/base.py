@@ -197,7 +197,8 @@ class Backend:
         """Prepare products with a matrix of `width` columns, given in compressed rows.
 
         Row i has the `entries` from ``starts[i]`` up to ``starts[i + 1]``, in those `columns`. It
-        may be empty or unsorted, and entries in one column add up.
+        may be empty or unsorted, and entries in one column add up. Float32 entries may multiply a
+        float64 matrix, and the product is then exact to float64.
         """
         return Sliced(self, starts, columns, entries, width)
 

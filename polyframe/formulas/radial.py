@@ -113,8 +113,12 @@ def phi(math: Arithmetic, form: Form, numbers: Numbers, m: Number, log: Number =
         value = math.sqrt(m) if form.halves % 2 else 1.0
     for _ in range(form.halves // 2):
         value = value * m
-    for _ in range(-(form.halves // 2)):
-        value = value / m
+    if form.halves // 2 == -1:
+        return value / m
+    if form.halves < 0:
+        reciprocal = 1.0 / m  # a division costs as much as all the rest
+        for _ in range(-(form.halves // 2)):
+            value = value * reciprocal
     return value
 
 

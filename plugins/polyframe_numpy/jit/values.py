@@ -93,6 +93,10 @@ class Value:
         """A float64 number, rounded to float32."""
         return Value(self.builder, self.builder.fptrunc(self.node, ir.FloatType()))
 
+    def double(self) -> "Value":
+        """A float32 number, as float64."""
+        return Value(self.builder, self.builder.fpext(self.node, ir.DoubleType()))
+
     def fold(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
         """Combine all lanes into one number."""
         if (half := self.node.type.count // 2) == 0:

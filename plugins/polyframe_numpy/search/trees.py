@@ -9,9 +9,10 @@ from polyframe.backend.arrays import Array
 from polyframe_numpy.jit.tracing import VECTOR_BYTES, Trace, compiled
 from polyframe_numpy.jit.values import Value
 from polyframe_numpy.search.ranking import Ranking
-from polyframe_numpy.threads import share
+from polyframe_numpy.threads import each, share
 
 _WIDTH = 16
+_PART = 2**15
 
 
 class Tree:
@@ -57,15 +58,28 @@ def _leaves(sample: Array) -> tuple[Array, Array]:
     leaves = 1 << ((total - 1) // _WIDTH).bit_length()
     spare = -total % leaves
     source = np.concatenate([np.arange(total), np.arange(spare) * total // max(spare, 1)])
-    columns, slots = np.take(sample.T, source, axis=1), np.arange(len(source))[None]
-    while len(slots) < leaves:
+    columns = np.take(sample.T, source, axis=1)
+    parts = _halved(columns, min(leaves, 1 << (len(source) // _PART).bit_length()))
+
+    def finish(part: Array) -> Array:
+        """A part's own columns stay in the cache."""
+        return part[_halved(np.take(columns, part, axis=1), leaves // len(parts))]
+
+    slots = np.concatenate(list(each(finish, list(parts))))
+    return source[slots], slots < total
+
+
+def _halved(columns: Array, groups: int) -> Array:
+    """Divide the points of ``(n, N)`` columns into ``(groups, N / groups)`` by repeated halving."""
+    slots = np.arange(columns.shape[1])[None]
+    while len(slots) < groups:
         count, size = slots.shape
         some = np.take(columns, slots[:, :: max(size // 32, 5)].T, axis=1)
         widest = (some.max(axis=1) - some.min(axis=1)).argmax(axis=0)
-        keys = np.take(columns, slots + len(source) * widest[:, None])
+        keys = np.take(columns, slots + columns.shape[1] * widest[:, None])
         order = np.argpartition(keys, size // 2, axis=1) + size * np.arange(count)[:, None]
         slots = np.take(slots, order).reshape(2 * count, -1)
-    return source[slots], slots < total
+    return slots
 
 
 def _widened(array: Array, filler: float) -> Array:

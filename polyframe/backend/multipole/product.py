@@ -14,12 +14,15 @@ from polyframe.backend.multipole.passes import Passes
 from polyframe.backend.multipole.steps import Summing
 from polyframe.backend.multipole.tree import cheapest_tree, inverse
 from polyframe.backend.radial import Radial
+from polyframe.errors import FactorisationError
 
 _SAMPLE, _MARGIN = 20, 1.5
 _USES = 16
 """How many products the set-up is expected to serve."""
 _COLUMNS = 16
 """More columns of weights are taken in turns, which bounds the memory of the expansions."""
+_MOST_PAIRS = 2e10
+"""A fast sum that fails its check gives way to a direct sum of up to so many pairs."""
 
 Errors = HostArray | float
 """One for each column, or one for all."""
@@ -106,6 +109,12 @@ class KernelProduct:
                 turn = slice(first, min(first + _COLUMNS, m))
                 own = {d: np.broadcast_to(np.ravel(error), m)[turn] for d, error in errors.items()}
                 part = self._fast.sums(sources[:, turn, ...], tolerance, own)
+                if part is None and k * r > _MOST_PAIRS:
+                    raise FactorisationError(
+                        "the weights cancel too nearly for the fast sum, and the direct sum of "
+                        f"{k * r:.0e} pairs would take too long; use a kernel of lower order or "
+                        "shift, or more smoothing"
+                    )
                 parts.append(part or self._direct(sources[:, turn, ...], errors))
             sums = [backend.xp.concat(part, axis=1) for part in zip(*parts, strict=True)]
         return [

@@ -11,8 +11,6 @@ _FEWEST_SITES = 3000
 _LEAST_GAIN = 2.5
 _SAMPLE = 8000
 MOST_INPUTS = 6
-_MOST_DENSE = 3600
-_CELLS_A_SHIFT = 6.0
 _MOST_DIRECT, _FEWEST_ANCHORS = 50_000, 4000
 
 
@@ -32,36 +30,6 @@ def bin_labels(
         return None
     labels = np.unique(cell_keys(places - some.min(axis=0), width), return_inverse=True)[1]
     return labels if _LEAST_GAIN * labels.max() < count else None
-
-
-def coarse_labels(places: HostArray, shift: float) -> HostArray | None:
-    """Each place's cell, in a grid that resolves all that a kernel with this shift can show.
-
-    Its spectrum falls as exp(-shift * frequency), so a few cells to a shift do. None if they would
-    save little.
-    """
-    count, inputs = places.shape
-    extents = np.ptp(places[:: -(-count // _SAMPLE)], axis=0)
-    if count <= _MOST_DENSE or inputs > MOST_INPUTS or shift < 1e-4 * extents.max():
-        return None
-    offsets = places - places.min(axis=0)
-    some = offsets[:: -(-count // (5 * _SAMPLE))]
-
-    def filled(width: float) -> int:
-        return len(np.unique(cell_keys(some, width)))
-
-    width = shift / _CELLS_A_SHIFT
-    if filled(width) > 0.8 * len(some) and len(some) == count:
-        return None
-    # A factorisation copes with any shift, so aim at the most cells that it takes.
-    for _ in range(30):
-        if filled(0.9 * width) > _MOST_DENSE:
-            break
-        width *= 0.9
-    while filled(width) > _MOST_DENSE >= filled(shift / 4.5):
-        width *= 1.05
-    labels = np.unique(cell_keys(offsets, width), return_inverse=True)[1]
-    return labels if labels.max() < 0.8 * count else None
 
 
 def anchor_labels(places: HostArray, random: np.random.Generator) -> HostArray | None:

@@ -1,27 +1,32 @@
 """Solving and calibrating a spline whose settings are known."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from polyframe.backend.arrays import HostArray
 from polyframe.backend.base import Backend
+from polyframe.backend.choice import host
 from polyframe.errors import FactorisationError
-from polyframe.fitting.splines.bins import anchor_labels, bin_labels, coarse_labels
+from polyframe.fitting.splines.bins import anchor_labels, bin_labels
+from polyframe.fitting.splines.conditioning import QUIET, Conditioning
 from polyframe.fitting.splines.outliers import screened_bins
 from polyframe.fitting.splines.part import Part
+from polyframe.fitting.splines.probes import FEW_INPUTS
 from polyframe.fitting.splines.reuse import after_centres, reused
 from polyframe.fitting.splines.rows import Rows
 from polyframe.fitting.splines.settings import Settings
 from polyframe.fitting.splines.sites import Sites
 from polyframe.fitting.splines.slopes import Observed
+from polyframe.fitting.splines.thinning import Thinning
 from polyframe.fitting.splines.validation import Findings, Validator
 from polyframe.operators.splines.package import Package
 from polyframe.storage import carried
 
 _FEWEST_BINS, _BIN_LOSS = 1500, 0.01
-_FEW_BINS = 4000
-_QUIET = 1e-4
+_FEW = 4000
+"""So many centres are always factorised."""
 _ATTEMPTS = 5
 
 
@@ -46,6 +51,8 @@ class Job:
     ----------
     screens
         Whether to leave out wild rows.
+    adapts
+        Whether the kernel and the smoothing may change, to suit the solver.
     earlier
         A package with the same settings, whose factorisation may serve again.
     """
@@ -54,65 +61,90 @@ class Job:
     seed: int = 0
     progress: bool = True
     screens: bool = True
+    adapts: bool = False
     earlier: Package | None = None
+
+
+class _Solved(NamedTuple):
+    """A package of the validator's sites. If those are cells, they hold the `unbinned` ones."""
+
+    validator: Validator
+    package: Package
+    offset: HostArray
+    unbinned: Sites | None
 
 
 def build_part(rows: Rows, sites: Sites, settings: Settings, job: Job) -> Built:
     """Fit the outputs of `settings`, given the `sites` of the rows with all outputs."""
     backend = job.backend
     sites = after_centres(sites.outputs(settings.outputs), settings, job.earlier)
-    random = np.random.default_rng(job.seed)
-    sites, centres, labels = _binned(sites, settings, settings.automatic and job.screens, random)
-    validator = Validator(centres, settings, random)
-    if labels is None and settings.automatic and job.screens:
-        validator = validator.without_outliers()
-
-    centres = validator.sites
-    offset = np.average(centres.Y, axis=0, weights=centres.weights)
-    package, settings = solve(centres, settings, offset, job)
-    validator.settings = settings
-    if labels is not None:
-        # A bin's mean is not the value at its centre, so average what the spline leaves over.
-        left = replace(sites, Y=sites.Y - package(settings.metric(sites.X))).merged(labels).Y
-        validator.sites = centres = replace(centres, Y=left + package(validator.places))
-        package = package.with_values(centres.Y - offset)
-    calibration, findings = validator.validate(package, rows, None if labels is None else sites)
+    validator, package, offset, unbinned = _on_fewest(sites, settings, job)
+    calibration, findings = validator.validate(package, rows, unbinned)
     part = Part(
-        carried(settings, backend.asarray),
+        carried(validator.settings, backend.asarray),
         package,
         backend.asarray(offset[None]),
         carried(calibration, backend.asarray),
     )
-    return Built(part, settings, centres, findings)
+    return Built(part, validator.settings, validator.sites, findings)
 
 
-def _binned(
-    sites: Sites, settings: Settings, screens: bool, random: np.random.Generator
-) -> tuple[Sites, Sites, HostArray | None]:
-    """The sites that count, the centres, and each site's centre if those are bins."""
-    radial, places = settings.radial, settings.metric(sites.X)
-    if not settings.smoothing:
-        return sites, sites, None
-    labels = bin_labels(places, sites.weights, radial, settings.smoothing, _FEWEST_BINS, _BIN_LOSS)
-    coarse = None
-    # One site can stand for a coarse cell only if its noise is slight beside the kernel.
-    signal = np.ptp(radial(np, np.array([0, settings.kernel.shift**2], float)))
-    is_quiet = settings.smoothing < _QUIET * signal * sites.weights.mean()
-    if is_quiet and (labels is None or labels.max() > _FEW_BINS):
-        coarse = coarse_labels(places, settings.kernel.shift)
-    if coarse is not None and (labels is None or coarse.max() < labels.max()):
-        labels = coarse
-    elif labels is None and (labels := anchor_labels(places, random)) is None:
-        return sites, sites, None
-    is_coarse = labels is coarse
+def _on_fewest(sites: Sites, settings: Settings, job: Job) -> _Solved:
+    """Solve on the means of cells, or on some of the sites, if that loses nothing; else on all."""
+    random = np.random.default_rng(job.seed)
+    everyone = Validator(sites, settings, random)
+    places, labels = everyone.places, None
+    if settings.smoothing:
+        arguments = settings.radial, settings.smoothing, _FEWEST_BINS, _BIN_LOSS
+        labels = bin_labels(places, sites.weights, *arguments)
+        if (labels is None or labels.max() > _FEW) and (found := _thinned(everyone, job)):
+            return found
+        labels = anchor_labels(places, random) if labels is None else labels
 
+    screens = settings.automatic and job.screens
+    if labels is None:
+        return _solved(everyone.without_outliers() if screens else everyone, job)
     if screens:
-        kriging = Validator(sites, settings, random).kriging
-        bins, labels, wild, _ = screened_bins(sites, labels, places, kriging, random)
+        bins, labels, wild, _ = screened_bins(sites, labels, places, everyone.kriging, random)
         sites = sites.without(wild)
     else:
         bins = sites.merged(labels)
-    return sites, sites.represented(bins, labels) if is_coarse else bins, labels
+    return _with_cell_means(_solved(Validator(bins, settings, random), job), sites, labels)
+
+
+def _thinned(everyone: Validator, job: Job) -> _Solved | None:
+    sites, settings = everyone.sites, everyone.settings
+    if len(sites) <= _FEW or everyone.places.shape[1] > FEW_INPUTS:
+        return None
+    if Conditioning(sites, everyone.prober).error(settings) > QUIET:
+        return None
+    thinning = Thinning(sites, everyone.prober, settings)
+    for centres, labels, own in thinning.candidates(job.adapts):
+        found = _solved(Validator(centres, own, np.random.default_rng(job.seed)), job)
+        if len(centres) <= _FEW:  # noisy sites need this, and an iterative solve would double
+            found = _with_cell_means(found, sites, labels)
+        misses = sites.Y - found.offset - found.package(everyone.places)
+        if thinning.suffices(misses):
+            return found._replace(unbinned=sites)
+    return None
+
+
+def _solved(validator: Validator, job: Job) -> _Solved:
+    centres, settings = validator.sites, validator.settings
+    if job.adapts and len(centres) > _FEW and validator.places.shape[1] <= FEW_INPUTS:
+        settings = Conditioning(centres, validator.prober).solvable(settings)
+    offset = np.average(centres.Y, axis=0, weights=centres.weights)
+    package, settings = solve(centres, settings, offset, job)
+    return _Solved(validator.with_settings(settings), package, offset, None)
+
+
+def _with_cell_means(found: _Solved, sites: Sites, labels: HostArray) -> _Solved:
+    """A cell's mean is not the value at its centre, so average what the spline leaves over."""
+    validator, package, offset, _ = found
+    left = sites.weights[:, None] * (sites.Y - package(validator.settings.metric(sites.X)))
+    means = host().sum_rows(left, labels, len(validator.sites)) / validator.sites.weights[:, None]
+    validator.sites = replace(validator.sites, Y=means + package(validator.places))
+    return _Solved(validator, package.with_values(validator.sites.Y - offset), offset, sites)
 
 
 def solve(

@@ -13,7 +13,8 @@ import numpy as np
 
 from polyframe.backend.arrays import HostArray
 from polyframe.fitting.splines import outliers
-from polyframe.fitting.splines.bins import bin_labels, coarse_labels
+from polyframe.fitting.splines.bins import bin_labels
+from polyframe.fitting.splines.conditioning import MOST_FLAT, QUIET, SHIFT_RANKS, SHIFT_REACH
 from polyframe.fitting.splines.criteria import LeaveOneOut, Likelihood
 from polyframe.fitting.splines.descent import Descent, Point
 from polyframe.fitting.splines.family import SCALARS, Family, Member
@@ -31,11 +32,8 @@ _MOST_BLOCKS = {True: 8, False: 6}
 """By whether the inputs are few."""
 _FITTED_OUTPUTS = 32
 _MOST_STRETCHED = 6
-_NEGLIGIBLE = 3e-3
-"""If no probe errs by this share of the values' spread, they have nothing to add."""
-_FLAT = {1: (100_000, 5), 2: (20_000, 5), 3: (6000, 2)}
-"""By the number of inputs: the most centres that a very flat kernel can have, and the rank of the
-neighbour whose distance limits the shift of more."""
+_NEGLIGIBLE = 3e-4
+"""If the probes err by less than this share of the values' spread, they have nothing to add."""
 _JUDGES = 20_000
 _FEWEST_BINS, _BIN_LOSS = 400, 0.2
 
@@ -110,10 +108,11 @@ class Chooser:
             return point.member
         if not self._few or (len(self._chosen) == 1 and not self._sites.has_groups):
             return self._by_leave_one_out(point).member
-        best = self._by_probes(point)
-        if self._limit_shift(best):
+        best, error = self._by_probes(point)
+        # A field that is quiet in its gaps too may get fewer centres, and keep its shift.
+        if error > QUIET and self._limit_shift(best):
             best = self._descend(best)
-            best = self._by_probes(self._with_best_tail(best))
+            best, _ = self._by_probes(self._with_best_tail(best))
         return best.member
 
     # The search
@@ -226,13 +225,14 @@ class Chooser:
         gains = (np.abs(before) - np.abs(after)).sum(axis=2)
         return other if gains.mean() * math.sqrt(gains.size) > 2 * gains.std() else point
 
-    def _by_probes(self, point: Point) -> Point:
+    def _by_probes(self, point: Point) -> tuple[Point, float]:
+        """The optimum of the probes' errors if that is clearly better, and the size of those."""
         descent = self._descent
         if _elongation(point.member) > 10:
             point = self._with_rare_features(point)
         criterion = panel(self._sites, point.member, self._queries(), self._random)
-        if np.abs(criterion.errors(point.member)).max() < _NEGLIGIBLE:
-            return point
+        if (error := criterion.size(point.member)) < _NEGLIGIBLE:
+            return point, error
         likeliest = descent.judged(criterion, point)
         family = self._family(0, turns=True)
         start = point.within(family)
@@ -244,7 +244,9 @@ class Chooser:
             family = replace(family, degree=1)
             starts = [best.within(family), point.within(family)]
             best = min(best, descent(criterion, family, starts, 1.0), key=lambda p: p.loss)
-        return best if best.loss < likeliest.loss - 2 * family.size else point
+        if best.loss < likeliest.loss - 2 * family.size:
+            return best, criterion.size(best.member)
+        return point, error
 
     def _limit_shift(self, point: Point) -> bool:
         """Lower the largest shift, if this one would stall the iterative solver.
@@ -252,16 +254,13 @@ class Chooser:
         That takes many centres, little noise, and a shift of many spacings.
         """
         member = point.member
-        most, rank = _FLAT[min(int(self._space.varied.sum()), 3)]
-        if self._request.kernel or len(self._sites) <= most:
+        inputs = min(int(self._space.varied.sum()), 3)
+        if self._request.kernel or len(self._sites) <= MOST_FLAT[inputs]:
             return False
         amplitude = np.median(Solved(self._blocks(point.family), member).amplitude)
         places = member.mapped(self._sites.X)
-        limit = 1.5 * spacing(places, self._chosen[0], rank)
-        if member.shift < 1.3 * limit or amplitude * member.noise > 1e-4:
-            return False
-        labels = coarse_labels(places, member.shift)
-        if labels is not None and labels.max() <= most:
+        limit = SHIFT_REACH * spacing(places, self._chosen[0], SHIFT_RANKS[inputs])
+        if member.shift < 1.3 * limit or amplitude * member.noise > QUIET**2:
             return False
         self._largest_shift = limit
         return True

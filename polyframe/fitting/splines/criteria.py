@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyframe.backend.arrays import HostArray
+from polyframe.backend.choice import host
 from polyframe.fitting.splines.family import Family, Member
 from polyframe.fitting.splines.likelihood import Blocks, Solved
 from polyframe.fitting.splines.newton import Loss
@@ -111,6 +112,10 @@ class ProbeErrors:
         """Those of all probes."""
         return np.concatenate([problems.errors(member) for problems in self._problems])
 
+    def size(self, member: Member) -> float:
+        """The largest root mean square error of any term."""
+        return float(np.sqrt(np.max(self._shares @ self.errors(member) ** 2)))
+
     def __call__(self, family: Family, parameters: HostArray, free: HostArray) -> Loss:
         errors = self.errors(family.member(parameters))
         sizes = self._shares @ errors**2 + _RESOLVED**2
@@ -119,10 +124,8 @@ class ProbeErrors:
         def derivatives() -> tuple[HostArray, HostArray]:
             """By forward differences, for the Gauss-Newton method."""
             slopes = np.zeros((len(parameters), len(errors)))
-            for index, step in zip(
-                np.flatnonzero(free), _STEP * np.eye(len(free))[free], strict=True
-            ):
-                slopes[index] = (self.errors(family.member(parameters + step)) - errors) / _STEP
+            moved = [family.member(parameters + step) for step in _STEP * np.eye(len(free))[free]]
+            slopes[free] = (np.array(list(host().map(self.errors, moved))) - errors) / _STEP
             weighted = slopes * (self._says / sizes @ self._shares)
             return weighted @ errors, weighted @ slopes.T
 

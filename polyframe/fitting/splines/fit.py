@@ -112,7 +112,8 @@ def fit_spline(
         if gradients is not None:
             request = request.with_gradients(kernel, gradient_smoothing)
             rows = replace(rows, slopes=Slopes.read(gradients, X, data))
-        job = Job(data.backend, seed, progress)
+        adapts = request.kernel is None and not request.smoothing
+        job = Job(data.backend, seed, progress, adapts=adapts)
         automatic = request.smoothing is None
         found = list(pieces(rows, np.arange(data.Y.shape[1]), request, automatic, job))
         return Fitted(rows, *assembled(found, data.rows, data.flat, seed))

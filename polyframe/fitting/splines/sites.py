@@ -120,13 +120,6 @@ class Sites:
             np.append(labels, -1)[self.of_row],
         )
 
-    def represented(self, bins: "Sites", labels: HostArray) -> "Sites":
-        """The `bins` of these sites, each with the place and value of its most central one."""
-        offsets = (self.X - bins.X[labels]) / spreads(self.X)
-        order = np.lexsort([np.einsum("kn,kn->k", offsets, offsets), labels])
-        central = order[np.flatnonzero(np.diff(labels[order], prepend=-1))]
-        return replace(bins, X=self.X[central], Y=self.Y[central])
-
     def _as_readings(self, labels: HostArray, exact: bool) -> "Sites":
         """Merge repeats. Those whose values differ are replicates, which show the noise.
 

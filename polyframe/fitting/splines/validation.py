@@ -1,11 +1,13 @@
 """Leaving sites out: for outliers, for the report, and for the calibration of `std`."""
 
+import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from polyframe.backend.arrays import HostArray
+from polyframe.backend.choice import host
 from polyframe.fitting.splines import outliers
 from polyframe.fitting.splines.calibration import (
     NEIGHBOURS,
@@ -31,7 +33,9 @@ _FEWEST = 24
 _SINGLE_PROBES, _GAP_PROBES = 4000, 1000
 _HELD_SITES = 400
 _PROBED_OUTPUTS = 32
-_BATCH = 2**16
+_BATCH = 2**12
+_MOST_REPEATED = 2**16
+"""Among more sites, the search for outliers is made once."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +76,19 @@ class Validator:
     def local_errors(self) -> tuple[HostArray, HostArray]:
         """Each site's ``(k, m)`` error from its neighbours, and the function's variance."""
         batches = np.array_split(np.arange(len(self.sites)), 1 + len(self.sites) // _BATCH)
-        found = [self._errors(self.prober.single(batch)) for batch in batches]
+        prober = self.prober
+        found = host().map(lambda batch: self._errors(prober.single(batch)), batches)
         errors, variances = map(np.concatenate, zip(*found, strict=True))
         return errors, variances
+
+    def with_settings(self, settings: Settings) -> "Validator":
+        """The same sites under settings that have the same metric."""
+        if settings is self.settings:
+            return self
+        other = copy.copy(self)
+        other.settings = settings
+        vars(other).pop("local_errors", None)
+        return other
 
     def without_outliers(self, rounds: int = outliers.ROUNDS) -> "Validator":
         """The same, less the isolated wild sites."""
@@ -92,7 +106,8 @@ class Validator:
         changed = np.unique(rest.prober.nearest(self.places[wild], 2 * NEIGHBOURS))
         errors[changed], variances[changed] = rest._errors(rest.prober.single(changed))
         rest.local_errors = errors, variances
-        return rest.without_outliers(rounds - 1) if rounds > 1 and len(errors) < _BATCH else rest
+        again = rounds > 1 and len(errors) < _MOST_REPEATED
+        return rest.without_outliers(rounds - 1) if again else rest
 
     def validate(
         self, package: Package, rows: Rows, unbinned: Sites | None

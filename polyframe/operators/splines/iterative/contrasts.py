@@ -8,11 +8,12 @@ import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import array_api_extra as xpx
 import numpy as np
 
-from polyframe.backend.arrays import Array, gather
+from polyframe.backend.arrays import Array, Namespace, gather
 from polyframe.backend.earlier import EarlierSearch
 from polyframe.backend.sparse import Sparse
 from polyframe.operators.splines.iterative.bins import Bins
@@ -22,6 +23,14 @@ _BLOCK = 2048
 _COARSE = 16
 """One bin in so many gets twice the neighbours."""
 _AROUND_BINNED = 12
+
+
+class _Rows(NamedTuple):
+    """Some rows of U: their flat columns and entries, and a ``(r, 1)`` factor on each."""
+
+    columns: Array
+    entries: Array
+    scales: Array
 
 
 class Contrasts:
@@ -40,19 +49,17 @@ class Contrasts:
         shared = shared[np.argsort(bins.of[shared])]
         self._inner = _means_and_shared(field, bins, shared)
 
-        def of_bins(
-            earlier: EarlierSearch, count: int, start: int, stop: int
-        ) -> tuple[Array, Array]:
+        def of_bins(earlier: EarlierSearch, count: int, start: int, stop: int) -> _Rows:
             own = Sites(self._sites.places[start:stop, :], self._sites.noise[start:stop])
             return self._rows(own, start, earlier(start, stop, count))
 
-        def of_shared(_count: int, start: int, stop: int) -> tuple[Array, Array]:
+        def of_shared(_count: int, start: int, stop: int) -> _Rows:
             some = shared[start - size : stop - size]
             own = Sites(*(backend.asarray(array[some]) for array in centres))
             return self._rows(own, start, gather(xp, around, backend.asarray(bins.of[some])))
 
         # Every level of the order adds alike to the error, and the coarse ones are cheap to mend.
-        parts: list[tuple[Callable[..., tuple[Array, Array]], int, int, int]] = []
+        parts: list[tuple[Callable[..., _Rows], int, int, int]] = []
         for first, stop in pairwise(sorted({0, size // _COARSE, size // 4, size})):
             earlier = backend.earlier_search(self._sites.places[:stop, :])
             own = 2 * count if stop <= size // _COARSE else count
@@ -69,25 +76,27 @@ class Contrasts:
         lengths = np.concatenate([np.full(stop - first, c + 1) for _, c, first, stop in parts])
         starts = np.concatenate([[0], np.cumsum(lengths)])
         columns = xp.empty(int(starts[-1]), dtype=xp.int32, device=backend.device)
-        entries = xp.empty(int(starts[-1]), dtype=xp.float64, device=backend.device)
-        filled = 0
-        for some_columns, some_entries in backend.map(lambda job: job(), jobs):
+        entries = xp.empty(int(starts[-1]), dtype=xp.float32, device=backend.device)
+        filled, scales = 0, []
+        for some_columns, some_entries, some_scales in backend.map(lambda job: job(), jobs):
             span = slice(filled, filled + some_columns.shape[0])
             columns = xpx.at(columns, span).set(some_columns, xp=xp)
             entries = xpx.at(entries, span).set(some_entries, xp=xp)
             filled = span.stop
+            scales.append(some_scales)
+        self._scales = xp.concat(scales)
         self._outer = backend.sparse(backend.asarray(starts), columns, entries, len(lengths))
 
     def times(self, V: Array) -> Array:
         """U times ``(k, m)``."""
-        return self._outer.times(self._inner.transposed_times(V))
+        return self._scales * self._outer.times(self._inner.transposed_times(V))
 
     def transposed_times(self, V: Array) -> Array:
         """U' times a matrix."""
-        return self._inner.times(self._outer.transposed_times(V))
+        return self._inner.times(self._outer.transposed_times(self._scales * V))
 
-    def _rows(self, targets: Sites, first: int, near: Array) -> tuple[Array, Array]:
-        """The flat columns and entries of consecutive rows, given each one's neighbouring bins."""
+    def _rows(self, targets: Sites, first: int, near: Array) -> _Rows:
+        """Consecutive rows, given each one's neighbouring bins."""
         backend, xp = self._field.backend, self._field.backend.xp
         own = xp.arange(first, first + near.shape[0], device=backend.device)[:, None]
         noise = gather(xp, self._sites.noise, near)
@@ -96,8 +105,21 @@ class Contrasts:
         weights, variance = self._field.predict(targets.places, self._sites.places, near, noise)
         scale = (variance + targets.noise)[:, None] ** -0.5
         columns = xp.astype(xp.concat([own, near], axis=1), xp.int32)
-        entries = xp.concat([scale, -scale * weights], axis=1)
-        return xp.reshape(columns, (-1,)), xp.reshape(entries, (-1,))
+        entries = _in_single_precision(xp, weights)
+        return _Rows(xp.reshape(columns, (-1,)), xp.reshape(entries, (-1,)), scale)
+
+
+def _in_single_precision(xp: Namespace, weights: Array) -> Array:
+    """The float32 contrasts ``[1, -weights]``, which still annul a constant exactly.
+
+    For that, the weights are rounded to a grid so coarse that float32 holds their sum too.
+    """
+    largest = xp.clip(xp.max(xp.abs(weights), axis=1, keepdims=True), min=1.0)
+    step = 2.0 ** (xp.floor(xp.log2(largest)) - 22)
+    rounded = xp.round(weights / step) * step
+    return xp.astype(
+        xp.concat([xp.sum(rounded, axis=1, keepdims=True), -rounded], axis=1), xp.float32
+    )
 
 
 def _means_and_shared(field: Field, bins: Bins, shared: Array) -> Sparse:

@@ -139,7 +139,6 @@ class Iterative:
         coupled = adjoint or equations.degree is None
         # In the adjoint system of autograd, the effects of Y and of h nearly cancel.
         scale = self._scale(Y) * (0.01 if adjoint else 1.0)
-        basis = equations.observations.basis(backend, equations.tail)
         residual, error = Y, math.inf
         for _ in range(_REFINEMENTS):
             step, image = self._remainder(residual, scale)
@@ -152,7 +151,7 @@ class Iterative:
                 no_schur = 0 * equations.eye(along.shape[0])  # a is zero, so it does not enter
                 terms = self._split.small_solver(no_schur)(along, h)[1]
             weights, beta, h = weights + step, beta + terms, 0 * h
-            polynomial = basis @ beta
+            polynomial = equations.observations.basis(backend, equations.tail) @ beta
             if coupled:
                 scale = xp.maximum(scale, 1e-3 * equations.scale(polynomial))
             residual = Y - polynomial - self._product(weights, _AIM * xp.min(scale, axis=0))
