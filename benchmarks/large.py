@@ -153,18 +153,24 @@ SCALING = """
 import resource, sys, time, numpy as np, polyframe as pf
 X = np.random.default_rng(0).random((int(sys.argv[1]), 2))
 y, start = np.sin(60 * X[:, 0]) * np.cos(50 * X[:, 1]), time.perf_counter()
-pf.Package(X, y, kernel=pf.Kernel.classical(2))
+{}
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-9)
 """
 
 
 def scaling(_):
-    (small, _), (large, gigabytes) = (
-        map(float, subprocess.check_output([sys.executable, "-c", SCALING, str(rows)]).split())
-        for rows in (10**6, 10**7)
-    )
-    work = f"thin-plate `Package` on 1e7 points in 2-D, in {gigabytes:.1f} GB"
-    yield row(work, "ours on 1e6", large, small)
+    for name, fit in [
+        ("`fit_spline`", "pf.fit_spline(X, y)"),
+        ("thin-plate `Package`", "pf.Package(X, y, kernel=pf.Kernel.classical(2))"),
+    ]:
+        command = [sys.executable, "-c", SCALING.format(fit)]
+        (small, _), (large, gigabytes) = (
+            map(float, subprocess.check_output([*command, str(rows)]).split())
+            for rows in (10**6, 10**7)
+        )
+        yield row(
+            f"{name} on 1e7 points in 2-D, in {gigabytes:.1f} GB", "ours on 1e6", large, small
+        )
 
 
 def small(_):

@@ -7,9 +7,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 import polyframe as pf
+from polyframe.fitting.splines import bins
+from polyframe.fitting.splines.conditioning import Conditioning
 from polyframe.fitting.splines.criteria import LeaveOneOut, Likelihood
 from polyframe.fitting.splines.family import Family
 from polyframe.fitting.splines.likelihood import Blocks
+from polyframe.fitting.splines.probes import Prober
+from polyframe.fitting.splines.settings import Metric, Settings
 from polyframe.fitting.splines.sites import Sites
 
 
@@ -241,3 +245,55 @@ def test_a_smooth_field_needs_few_of_many_centres(random):
     model, queries = pf.fit_spline(*noisy(random, 12_000, 0)), random.random((500, 2))
     assert len(model.centres) < 4000
     assert rms(model(queries) - field(queries)) < 1e-5
+
+
+def test_a_field_that_few_centres_would_blur_keeps_more(random):
+    def waves(X):
+        return np.sin(40 * X[:, 0]) * np.cos(33 * X[:, 1])
+
+    X, queries = random.random((22_000, 2)), random.random((2000, 2))
+    model = pf.fit_spline(X, waves(X))
+    thin_plate = pf.Package(X, waves(X), kernel=pf.Kernel.classical(2))
+    assert rms(model(queries) - waves(queries)) < rms(thin_plate(queries) - waves(queries)) / 2
+
+
+def test_a_chosen_kernel_is_lowered_until_the_solver_can_compute_it(random):
+    """An order near 4 on a million centres would need more digits than float64 has."""
+    X = random.random((100_000, 1))
+    ones = np.ones(len(X))
+    sites = Sites(X, np.sin(9 * X), ones, None, 0 * X, 0 * ones, ones, np.arange(len(X)))
+    settings = Settings((0,), pf.Kernel.classical(3.9), Metric(np.ones((1, 1))), 0.0, False)
+    kernel = Conditioning(sites, Prober(X, random)).solvable(settings).kernel
+    assert kernel.order < 3
+    assert_allclose(pf.Package(X, sites.Y[:, 0], kernel=kernel)([0.5]), np.sin(4.5), atol=1e-5)
+
+
+def test_a_narrow_peak_in_a_noisy_field_stays(random, tmp_path):
+    def truth(X):
+        return np.sin(3 * X[:, 0]) * X[:, 1] + np.exp(-((X - 0.4) ** 2).sum(axis=1) / 0.015**2)
+
+    X, queries = random.random((40_000, 2)), random.random((2000, 2))
+    model = pf.fit_spline(X, truth(X) + random.normal(0, 0.2, len(X)))
+    top, slope, step = np.array([[0.4, 0.4]]), np.array([[0.41, 0.4]]), np.array([1e-6, 0])
+    assert abs(model(top) - truth(top)) < min(0.35, 4 * model.std(top))
+    assert rms(model(queries) - truth(queries)) < 0.012
+
+    differences = [(f(slope + step) - f(slope - step)) / 2e-6 for f in (model, model.jacobian)]
+    assert_allclose(model.jacobian(slope)[:, 0], differences[0], rtol=1e-4)
+    assert_allclose(model.hessian(slope)[:, 0], differences[1], rtol=1e-4)
+    assert_allclose(model.vjp(slope, [1.0]), model.jacobian(slope))
+    model.save(tmp_path / "peak")
+    assert_allclose(pf.load(tmp_path / "peak").interval(top), model.interval(top))
+
+
+def test_many_inputs_are_averaged_around_anchors_with_little_loss(random, monkeypatch):
+    X, queries = random.random((3000, 5)), random.random((1000, 5))
+    truth = [np.sin(3 * A[:, 0] * A[:, 1]) + A[:, 2:].sum(axis=1) ** 2 / 3 for A in (X, queries)]
+    y = truth[0] + random.normal(0, 0.1, len(X))
+    whole = pf.fit_spline(X, y)
+    monkeypatch.setattr(bins, "_MOST_DIRECT", 1200)
+    monkeypatch.setattr(bins, "_FEWEST_ANCHORS", 600)
+    chosen = whole.report
+    few = pf.fit_spline(X, y, kernel=chosen.kernel, smoothing=chosen.smoothing, scale=chosen.metric)
+    assert len(few.centres) < 700
+    assert rms(few(queries) - truth[1]) < 1.15 * rms(whole(queries) - truth[1])

@@ -11,6 +11,7 @@ from polyframe.backend.choice import host
 from polyframe.errors import FactorisationError
 from polyframe.fitting.splines.bins import anchor_labels, bin_labels
 from polyframe.fitting.splines.conditioning import QUIET, Conditioning
+from polyframe.fitting.splines.detail import Detail, find_detail
 from polyframe.fitting.splines.outliers import screened_bins
 from polyframe.fitting.splines.part import Part
 from polyframe.fitting.splines.probes import FEW_INPUTS
@@ -71,20 +72,26 @@ class _Solved(NamedTuple):
     validator: Validator
     package: Package
     offset: HostArray
-    unbinned: Sites | None
+    unbinned: Sites | None = None
+    detail: Detail | None = None
 
 
 def build_part(rows: Rows, sites: Sites, settings: Settings, job: Job) -> Built:
     """Fit the outputs of `settings`, given the `sites` of the rows with all outputs."""
     backend = job.backend
     sites = after_centres(sites.outputs(settings.outputs), settings, job.earlier)
-    validator, package, offset, unbinned = _on_fewest(sites, settings, job)
+    validator, package, offset, unbinned, detail = _on_fewest(sites, settings, job)
+    if detail:
+        Y = rows.Y.copy()
+        Y[:, settings.outputs] -= _on_host(detail, settings.metric(rows.features))
+        rows = replace(rows, Y=Y)
     calibration, findings = validator.validate(package, rows, unbinned)
     part = Part(
         carried(validator.settings, backend.asarray),
         package,
         backend.asarray(offset[None]),
         carried(calibration, backend.asarray),
+        detail=detail,
     )
     return Built(part, validator.settings, validator.sites, findings)
 
@@ -109,7 +116,8 @@ def _on_fewest(sites: Sites, settings: Settings, job: Job) -> _Solved:
         sites = sites.without(wild)
     else:
         bins = sites.merged(labels)
-    return _with_cell_means(_solved(Validator(bins, settings, random), job), sites, labels)
+    found = _with_cell_means(_solved(Validator(bins, settings, random), job), sites, labels)
+    return _with_detail(found, sites, labels, job) if settings.automatic else found
 
 
 def _thinned(everyone: Validator, job: Job) -> _Solved | None:
@@ -135,16 +143,31 @@ def _solved(validator: Validator, job: Job) -> _Solved:
         settings = Conditioning(centres, validator.prober).solvable(settings)
     offset = np.average(centres.Y, axis=0, weights=centres.weights)
     package, settings = solve(centres, settings, offset, job)
-    return _Solved(validator.with_settings(settings), package, offset, None)
+    return _Solved(validator.with_settings(settings), package, offset)
 
 
 def _with_cell_means(found: _Solved, sites: Sites, labels: HostArray) -> _Solved:
     """A cell's mean is not the value at its centre, so average what the spline leaves over."""
-    validator, package, offset, _ = found
+    validator, package, offset, *_ = found
     left = sites.weights[:, None] * (sites.Y - package(validator.settings.metric(sites.X)))
     means = host().sum_rows(left, labels, len(validator.sites)) / validator.sites.weights[:, None]
     validator.sites = replace(validator.sites, Y=means + package(validator.places))
     return _Solved(validator, package.with_values(validator.sites.Y - offset), offset, sites)
+
+
+def _with_detail(found: _Solved, sites: Sites, labels: HostArray, job: Job) -> _Solved:
+    """Fit any narrow features that the spline leaves, and then the spline again without them."""
+    places = found.validator.settings.metric(sites.X)
+    residuals = sites.Y - found.offset - found.package(places)
+    detail = find_detail(job.backend, places, residuals, sites.weights, labels)
+    if detail is None:
+        return found
+    rest = replace(sites, Y=sites.Y - _on_host(detail, places))
+    return _with_cell_means(found, rest, labels)._replace(detail=detail)
+
+
+def _on_host(detail: Detail, places: HostArray) -> HostArray:
+    return np.asarray(detail.package(places)[:, :-1])
 
 
 def solve(

@@ -8,6 +8,7 @@ from polyframe.backend.arrays import Array, gather
 from polyframe.backend.neighbours import Search
 from polyframe.errors import InputError
 from polyframe.fitting.splines.calibration import NEIGHBOURS, Calibration, log_local, tapered
+from polyframe.fitting.splines.detail import Detail
 from polyframe.fitting.splines.settings import Settings
 from polyframe.fitting.splines.unobserved import Unobserved
 from polyframe.operators.base import RandomFunction
@@ -22,10 +23,11 @@ from polyframe.storage import Floats, Maybe, Nested, require, stored
     offset=Floats("1 m"),
     calibration=Nested(Calibration, "m k"),
     unobserved=Maybe(Nested(Unobserved, "m k"), default=None),
+    detail=Maybe(Nested(Detail, "e m"), default=None),
 )
 @dataclass(frozen=True, eq=False)
 class Part:
-    """``operator(settings.metric(features)) + offset``, with calibrated variances.
+    """``operator(settings.metric(features)) + offset`` and any `detail`, with calibrated variances.
 
     Each method takes float64 or float32 ``(..., r, e)`` features on the operator's backend.
     """
@@ -35,6 +37,7 @@ class Part:
     offset: Array
     calibration: Calibration
     unobserved: Unobserved | None = None
+    detail: Detail | None = None
 
     def __check__(self) -> None:
         require(len(self.settings.outputs) == self.operator.outputs, "a part's outputs differ")
@@ -52,24 +55,34 @@ class Part:
 
     def values(self, features: Array) -> Array:
         """``(..., r, m)``"""
-        return self.operator.block_values(self.settings.metric(features)) + self.offset
+        places = self.settings.metric(features)
+        values = self.operator.block_values(places) + self.offset
+        return values + self.detail.values(places) if self.detail else values
 
     def vjp(self, features: Array, G: Array) -> Array:
         """``(..., r, e)``, for float64 ``(..., r, m)`` G."""
         metric = self.settings.metric
-        return metric.pull_back(self.operator.block_vjp(metric(features), G))
+        places = metric(features)
+        gradient = self.operator.block_vjp(places, G)
+        return metric.pull_back(gradient + self.detail.vjp(places, G) if self.detail else gradient)
 
     def jacobian(self, features: Array) -> Array:
         """``(..., r, m, e)``"""
         xp, metric = self.operator.backend.xp, self.settings.metric
-        J = self.operator.block_jacobian(metric(features))
+        places = metric(features)
+        J = self.operator.block_jacobian(places)
+        if self.detail:
+            J = J + self.detail.jacobian(places)
         shape = (*J.shape[:-1], self.operator.outputs, self.operator.inputs)
         return metric.pull_back(xp.reshape(J, shape))
 
     def hessian(self, features: Array) -> Array:
         """``(..., r, m, e, e)``"""
         xp, metric, e = self.operator.backend.xp, self.settings.metric, self.operator.inputs
-        H = self.operator.block_hessian(metric(features))
+        places = metric(features)
+        H = self.operator.block_hessian(places)
+        if self.detail:
+            H = H + self.detail.hessian(places)
         H = xp.reshape(H, (*H.shape[:-1], self.operator.outputs, e, e))
         return metric.pull_back(metric.pull_back(H).mT)
 
@@ -80,7 +93,8 @@ class Part:
         amplitude, noise = self.amplitudes(places, variance)
         if self.unobserved is not None:
             variance = variance + self.unobserved.variance(self.package, places)
-        return amplitude * variance, noise
+        variance = amplitude * variance
+        return variance + self.detail.variances(places) if self.detail else variance, noise
 
     def amplitudes(self, places: Array, variance: Array) -> tuple[Array, Array]:
         """``(..., r, m)``: the factor on the kernel's variance, and the variance of the noise."""

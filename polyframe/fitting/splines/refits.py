@@ -186,7 +186,9 @@ def _extended(fitted: Fitted, index: int, sites: Sites) -> Part | None:
             nearest = [((places[:k] - place) ** 2).sum(axis=1).argmin() for place in places[k:]]
             misfits = backend.asarray(np.r_[misfits, misfits[nearest]])
             calibration = replace(calibration, roughness=replace(roughness, misfits=misfits))
-    return Part(part.settings, package, backend.asarray(offset[None]), calibration)
+    return replace(
+        part, operator=package, offset=backend.asarray(offset[None]), calibration=calibration
+    )
 
 
 def _surprises(fitted: Fitted, more: Rows, count: int) -> HostArray:

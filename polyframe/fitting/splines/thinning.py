@@ -25,6 +25,7 @@ _SIZINGS = 20
 _NEGLIGIBLE, _LARGEST_MISS = 3e-5, 1e-2
 """The root mean square miss, and the largest, that do not matter; as shares of the spread."""
 _JUDGES, _NEIGHBOURS = 20_000, 4
+_SIGNIFICANT = 3
 
 
 class Thinning:
@@ -70,9 +71,13 @@ class Thinning:
             return True
         judges = np.arange(0, len(Y), -(-len(Y) // _JUDGES))
         around = misses[self._prober.single(judges, _NEIGHBOURS + 1).neighbours[:, 1:]].mean(axis=1)
-        correlation = np.sum(misses[judges] * around, axis=0)  # Moran's I
-        correlation /= np.sum(misses[judges] ** 2, axis=0) + 1e-300
-        return bool(np.all(correlation < 3 * np.sqrt(2 / (_NEIGHBOURS * len(judges)))))
+        return autocorrelation(misses[judges], around, _NEIGHBOURS) < _SIGNIFICANT
+
+
+def autocorrelation(own: HostArray, around: HostArray, neighbours: int) -> float:
+    """Moran's I in standard errors, for the worst of ``(r, m)`` residuals and neighbours' means."""
+    correlation = np.sum(own * around, axis=0) / (np.sum(own**2, axis=0) + 1e-300)
+    return float(correlation.max() * np.sqrt(neighbours * len(own) / 2))
 
 
 def _central(places: HostArray, count: int) -> HostArray:

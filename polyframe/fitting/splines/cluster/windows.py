@@ -18,6 +18,7 @@ from polyframe.fitting.encoders import PlainEncoder
 from polyframe.fitting.splines.cluster.averaging import on_host
 from polyframe.fitting.splines.cluster.reduction import reduced
 from polyframe.fitting.splines.refits import Fitted
+from polyframe.fitting.splines.thinning import autocorrelation
 
 _MIDDLES = 12
 _ROWS = 12_000
@@ -49,9 +50,7 @@ def leaves_detail(fitted: Fitted, sample: Dataset) -> bool:
     near = host().search(places)(places, _NEIGHBOURS + 1)
     apart = (places[near] != places[:, None]).any(axis=2)  # a copy of a row says nothing
     around = np.einsum("rc,rcm->rm", apart / _NEIGHBOURS, residuals[near])
-    chance = math.sqrt(2 / (_NEIGHBOURS * len(places)))
-    shared = np.sum(residuals * around, axis=0)
-    return bool(np.any(shared > _SIGNIFICANT * chance * np.sum(residuals**2, axis=0)))
+    return autocorrelation(residuals, around, _NEIGHBOURS) > _SIGNIFICANT
 
 
 def numbers(data: Dataset) -> HostArray:
