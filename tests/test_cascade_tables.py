@@ -7,8 +7,10 @@ from numpy.testing import assert_allclose
 
 import polyframe as pf
 from polyframe.data import read_dataset
+from polyframe.fitting.cascades import preconditioned
 from polyframe.fitting.cascades.folds import split, units_of
 from polyframe.fitting.cascades.table import Table
+from polyframe.sklearn import CascadeRegressor
 
 SMALL = {"widths": [16], "members": 3, "epochs": 20}
 DAY = 86_400
@@ -183,3 +185,32 @@ def test_a_code_for_a_missing_target_is_left_out(random):
     with pytest.warns(UserWarning, match=r"rows \[0, 1\]"):
         model = pf.fit_cascade(X, y, **settings)
     assert_allclose(model(X), pf.fit_cascade(X[2:], y[2:], **settings)(X))
+
+
+def test_copies_are_found_in_a_table_too_large_to_search_whole(monkeypatch, random):
+    monkeypatch.setattr("polyframe.fitting.cascades.folds._SEARCHED", 500)
+    X, y = random.random((2000, 3)), random.normal(size=2000)
+    units = units_of(Table(read_dataset(np.r_[X, X + 1e-9], np.r_[y, y], in_place=True)))
+    assert np.mean(units[:2000] == units[2000:]) > 0.99
+    assert units_of(Table(read_dataset(X, y, in_place=True))) is None
+
+
+def test_a_new_gap_in_a_category_is_an_unseen_level(random):
+    frame = pd.DataFrame({"x": random.random(60), "kind": random.choice(list("abc"), 60)})
+    estimator = CascadeRegressor(**SMALL).fit(frame, frame["x"] + (frame["kind"] == "a"))
+    queries = pd.DataFrame({"x": [0.5, 0.5, np.nan], "kind": [None, "new", "a"]})
+    gap, unseen, no_number = estimator.model_(queries)
+    assert gap == unseen == estimator.predict(queries[:2])[0]
+    assert np.isnan(no_number)
+    assert np.isfinite(estimator.model_.jacobian(queries[:1])).all()
+
+
+def test_one_huge_gradient_does_not_swamp_the_optimiser(backend, random):
+    gradients = backend.asarray(random.normal(size=(30, 2, 5, 4)).astype("float32"))
+    for spike in (1e6, np.inf):
+        moments = preconditioned.start(backend, gradients[0, ...])
+        for step in range(30):
+            gradient = gradients[step, ...] * (spike if step == 20 else 1)
+            with np.errstate(invalid="ignore"):
+                moments = preconditioned.direction(backend, moments, gradient)[1]
+        assert backend.to_numpy(moments.variance).mean() < 2

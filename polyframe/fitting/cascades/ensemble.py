@@ -126,8 +126,9 @@ def _blended(
 
     package = None
     if with_package and network.inputs <= MOST_INPUTS and network.outputs <= MOST_SCORES:
-        neighbours = Neighbours(training, validator, runs, additives, seen_by_fold)
-        if trial := neighbours.validated(rival=min(map(validator.loss, scores))):
+        rival = min(map(validator.loss, scores))
+        neighbours = Neighbours(training, validator, runs, additives, seen_by_fold, rival)
+        if trial := neighbours.validated():
             _, settings, left_out = trial
             parts = np.array([*(part[: len(left_out)] for part in scores), left_out])
             weights = blend(batches.loss, parts, start, held)

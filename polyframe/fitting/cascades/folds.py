@@ -1,5 +1,6 @@
 """Which rows each fold leaves out. Groups, and near copies of a row, stay on one side."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from polyframe.fitting.cascades.table import Table
 _MOST_HELD, _FEWEST_ROWS = 10_000, 10
 """The rows that all folds together hold out, and the fewest that can spare any."""
 _SEARCHED = 250_000
-"""A larger table has too many rows for its copies to be learned by heart."""
+"""About so many rows show whether a table has copies."""
 _GRIDS, _TARGET_GRID = (2**-12, 2**-9, 2**-6, 2**-3), 2**-12
 """The sides of the cells, in spreads, within which rows may be copies."""
 _COMMON = 10
@@ -32,7 +33,7 @@ def units_of(table: Table) -> HostArray | None:
     """
     if (groups := table.groups) is not None:
         return np.unique(groups, return_inverse=True)[1]
-    if table.rows > _SEARCHED or (units := _copies(table)) is None:
+    if (units := _copies(table)) is None:
         return None
     common = np.bincount(units) >= max(_COMMON, table.rows / 50)
     return np.where(common[units], -1, np.cumsum(~common)[units] - 1)
@@ -89,19 +90,31 @@ def _copies(table: Table) -> HostArray | None:
     """
     X, Y, _ = table.take(table.some(2000, np.random.default_rng(0)))
     origin, spread, target_spread = X[0], spreads(X), spreads(Y)
-    keys = []
-    for rows in table.in_order():
+
+    def keys(rows: HostArray, sides: Sequence[float]) -> HostArray:
+        """A hash of the targets, and one of the inputs on each grid."""
         X, targets, _ = table.take(rows)
         inputs = (X - np.nan_to_num(origin)) / spread
         by_target = _hashes((targets - Y[0]) / (target_spread * _TARGET_GRID))
-        keys.append([by_target, *(_hashes(inputs / side) for side in _GRIDS)])
-    by_target, *by_inputs = np.concatenate(keys, axis=1)
-    copies = [table.rows - len(np.unique(3 * key + by_target)) for key in by_inputs]
+        return np.array([by_target, *(_hashes(inputs / side) for side in sides)])
+
+    def searched(rows: HostArray) -> HostArray:
+        """Rows are sampled by their inputs' hash, so that their copies are sampled with them."""
+        stride = -(-table.rows // _SEARCHED)
+        return rows if stride == 1 else rows[(keys(rows, _GRIDS[1:2])[1] >> 32) % stride == 0]
+
+    sample = [keys(searched(rows), _GRIDS) for rows in table.in_order()]
+    by_target, *by_inputs = np.concatenate(sample, axis=1)
+    copies = [len(key) - len(np.unique(3 * key + by_target)) for key in by_inputs]
     tight = [i for i in range(len(copies) - 1) if 0.9 * copies[i + 1] <= copies[i] > 0]
-    by_input = by_inputs[tight[-1] if tight else 0]
-    _, first, units = np.unique(3 * by_input + by_target, return_index=True, return_inverse=True)
+    grid = tight[-1] if tight else 0
+    first = np.unique(3 * by_inputs[grid] + by_target, return_index=True)[1]
     rivals = len(first) - len(np.unique(by_inputs[0][first]))
-    return units if 0.05 * min(table.rows - len(first), len(first)) > rivals else None
+    if 0.05 * min(copies[grid], len(first)) <= rivals:
+        return None
+    parts = (keys(rows, [_GRIDS[grid]]) for rows in table.in_order())
+    joint = np.concatenate([3 * by_input + by_target for by_target, by_input in parts])
+    return np.unique(joint, return_inverse=True)[1]
 
 
 def _hashes(cells: HostArray) -> HostArray:

@@ -27,7 +27,7 @@ from polyframe.storage import Floats, Nested, Number, carried, require, stored
 
 MOST_INPUTS, MOST_SCORES = 300, 32
 _MOST_CENTRES, _MOST_CELLS, _MOST_KEPT = 42_000, 2**23, 24_000
-_SEARCHED, _JUDGED, _BLENDED = 1500, 500, 6000
+_SEARCHED, _JUDGED, _BLENDED = 1500, 500, 3000
 """The centres while settings are tried; the held rows that suffice for that, and for a blend."""
 _ROUGH, _SMOOTH = 0.01, 0.4
 """The two shifts of the kernel, where rows have length 1."""
@@ -38,6 +38,8 @@ _MANY, _FEW_AXES = 6000, 24
 """With many centres, the metric has at most so many axes."""
 _HOPELESS = 3.0
 """A package whose loss is so many times the best other part's is not worth solving in full."""
+_UNNOTICED, _FINEST = 0.05, 0.005
+"""A solve may leave this share of the rival's error, and need not pass this share of the spread."""
 
 
 @stored(
@@ -112,7 +114,10 @@ class _Space(NamedTuple):
 
 
 class Neighbours:
-    """Fits the package: on the rows of each fold, to be judged, and then on all rows."""
+    """Fits the package: on the rows of each fold, to be judged, and then on all rows.
+
+    The `rival` is the least loss of the blend's other parts.
+    """
 
     def __init__(
         self,
@@ -121,7 +126,12 @@ class Neighbours:
         runs: Sequence[Run],
         additives: Sequence[Additive | None],
         seen_by_fold: Callable[[int], Seen],
+        rival: float,
     ) -> None:
+        self._rival = rival
+        constant = training.batches.scaling.start + np.zeros_like(validator.held.weights)
+        unexplained = min(rival / validator.loss(constant), 1)
+        self._tolerance = max(_UNNOTICED * unexplained**0.5, _FINEST)
         self._network = training.network
         self._batches = training.batches
         self._backend = training.network.backend
@@ -136,8 +146,8 @@ class Neighbours:
         self._spaces = [self._spaces_of(run.best) for run in runs]
         self._learned = [run.learns_profiles for run in runs]
 
-    def validated(self, rival: float) -> Trial | None:
-        """The best settings; or None, if their loss is far from the `rival` one."""
+    def validated(self) -> Trial | None:
+        """The best settings; or None, if their loss is far from the rival one."""
         rows = len(self._numbers)
         searched = min(max(rows // 6, _SEARCHED), _MANY)
         judged = min(max(searched // 3, _JUDGED), len(self._held.targets) // 3)
@@ -148,7 +158,7 @@ class Neighbours:
         smooth = trial(rough.settings.run, _SMOOTH)
         # More rows than were searched resolve more detail, which suits the rough kernel.
         best = smooth if smooth.loss * max(rows / searched, 1) ** 0.02 < rough.loss else rough
-        if not best.loss < _HOPELESS * rival:
+        if not best.loss < _HOPELESS * self._rival:
             return None
         run, shift, smoothing = best.settings
         factors = (1 / 9, 1 / 3, 1, 3) if self._network.outputs < 3 else (1,)
@@ -186,7 +196,9 @@ class Neighbours:
         values = package.prepared(backend, xp.float64)(xp.astype(centres, xp.float64))
         slight = backend.asarray(np.full(values.shape[1], min(smoothing / 10, _SMOOTHINGS[1])))
         weights = xp.ones_like(values[:, :1])
-        solved = ridge.solve(backend, _radial(package.shift), centres, values, weights, slight)
+        solved = ridge.solve(
+            backend, _radial(package.shift), centres, values, weights, slight, self._tolerance / 2
+        )
         return RowPackage(package.inputs, package.metric, centres, *solved, package.shift)
 
     def _best(
@@ -230,7 +242,9 @@ class Neighbours:
         centres = xp.astype(V @ metric, xp.float32)
         smoothing = backend.asarray(np.repeat(smoothings, Y.shape[1]))
         Y = xp.concat([Y] * len(smoothings), axis=1)
-        solved = ridge.solve(backend, _radial(shift), centres, Y, weights, smoothing)
+        solved = ridge.solve(
+            backend, _radial(shift), centres, Y, weights, smoothing, self._tolerance
+        )
         return RowPackage(inputs, metric, centres, *solved, shift)
 
     def _working(self, additive: Additive | None) -> tuple[Array, Array]:

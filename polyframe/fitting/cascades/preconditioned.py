@@ -10,6 +10,8 @@ LONGEST = 300
 """A longer side of a matrix is not worth a basis of its own."""
 
 _MOMENTUM, _MEMORY = 0.95, 0.98
+_SPIKE = 6.0
+"""A gradient is cut to so many times its usual length."""
 _OBSERVE, _REFRESH, _SETTLED = 2, 10, 100
 """Steps between updates of the Gram matrices, and of the bases. Both double once settled."""
 
@@ -46,6 +48,7 @@ def corrected(rate: Array, step: Array) -> Array:
 
 def direction(backend: Backend, moments: Moments, gradient: Array) -> tuple[Array, Moments]:
     """What to subtract at a rate of 1, with Nesterov's look ahead, and the next moments."""
+    gradient = _clipped(backend, gradient, moments.variance)
     rotated = _between(backend, moments.left.mT, gradient, moments.right)
     fresh = (1 - _MOMENTUM) * rotated
     momentum = _MOMENTUM * moments.momentum + fresh
@@ -73,6 +76,19 @@ def maintain(backend: Backend, moments: Moments, step: int) -> Moments:
         left, right = _follow(backend, left_gram, left), _follow(backend, right_gram, right)
         momentum = _between(backend, left.mT, momentum, right)
     return Moments(gradient, momentum, variance, left_gram, right_gram, left, right)
+
+
+def _clipped(backend: Backend, gradient: Array, variance: Array) -> Array:
+    """One far row can give a gradient that would swamp the moments for hundreds of steps.
+
+    One that has overflowed counts as zero.
+    """
+    xp, flat = backend.xp, (*gradient.shape[:-2], 1, -1)
+    usual = xp.sum(xp.reshape(variance, flat), axis=-1, keepdims=True)
+    entries = xp.reshape(gradient, flat)
+    excess = xp.vecdot(entries, entries)[..., None] / (_SPIKE**2 * usual + 1e-30)
+    factor = xp.where((excess > 1) & (usual > 1e-16), excess, 1.0) ** -0.5
+    return xp.where(xp.isfinite(excess), gradient * factor, 0.0)
 
 
 def _follow(backend: Backend, gram: Array, basis: Array) -> Array:

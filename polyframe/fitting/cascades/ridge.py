@@ -6,15 +6,16 @@ Nyström approximation (Frangella, Tropp and Udell, 2023), and all smoothings sh
 
 import math
 from collections.abc import Callable
+from functools import partial
 
-from polyframe.backend.arrays import Array, by_columns, lift, squared_norms
+from polyframe.backend.arrays import Array, Namespace, by_columns, lift, squared_norms
 from polyframe.backend.base import Backend
 from polyframe.backend.radial import Radial
 from polyframe.backend.sums import Expansion
 
 _DENSE = 6000
 """Up to so many rows, the kernel matrix is kept."""
-_MOST_LANDMARKS, _MOST_STEPS, _TOLERANCE = 700, 40, 0.005
+_MOST_LANDMARKS, _MOST_STEPS = 700, 40
 
 
 def expansion(
@@ -29,11 +30,18 @@ def expansion(
 
 
 def solve(
-    backend: Backend, radial: Radial, centres: Array, Y: Array, weights: Array, smoothing: Array
+    backend: Backend,
+    radial: Radial,
+    centres: Array,
+    Y: Array,
+    weights: Array,
+    smoothing: Array,
+    tolerance: float,
 ) -> tuple[Array, Array]:
     """The ``(r, c)`` coefficients and ``(1, c)`` constants that fit Y, with a smoothing a column.
 
-    The float32 `centres` are in a random order. The others are float64.
+    The float32 `centres` are in a random order. The others are float64. Iterations stop when the
+    residual is under the share `tolerance` of Y.
     """
     xp = backend.xp
     roots = xp.sqrt(weights)
@@ -46,7 +54,7 @@ def solve(
 
     precondition = _nystrom(backend, radial, centres, lambda C: centred(roots * C), smoothing)
     residual = centred(roots * Y)
-    goal = _TOLERANCE**2 * xp.sum(residual**2, axis=0)
+    goal = tolerance**2 * xp.sum(residual**2, axis=0)
     solution, fitted = xp.zeros_like(Y), xp.zeros_like(Y)
     direction, last = xp.zeros_like(Y), 1.0
     for _ in range(_MOST_STEPS):
@@ -67,24 +75,44 @@ def solve(
 
 def pairwise(backend: Backend, radial: Radial, centres: Array) -> Callable[[Array], Array]:
     """The map from rows to their phi at the centres. The shift hides inner products' rounding."""
-    xp, norms = backend.xp, squared_norms(backend.xp, centres)
-    dual = by_columns(xp, xp.concat([norms, -2 * centres, xp.ones_like(norms)], axis=1))
+    xp, dual = backend.xp, _dual(backend.xp, centres)
     return lambda X: backend.radial(radial, backend.matmul(lift(xp, X), dual))
 
 
 def _product(backend: Backend, radial: Radial, centres: Array) -> Callable[[Array], Array]:
-    """The map from float64 coefficients to their kernel sums at the centres."""
-    xp = backend.xp
-    matrix = pairwise(backend, radial, centres)(centres) if centres.shape[0] <= _DENSE else None
+    """The map from float64 coefficients to their kernel sums at the centres.
+
+    The matrix is symmetric, so each tile that is computed serves twice.
+    """
+    xp, rows = backend.xp, centres.shape[0]
+    if rows <= _DENSE:
+        matrix = pairwise(backend, radial, centres)(centres)
+        return lambda A: xp.astype(backend.matmul(matrix, xp.astype(A, xp.float32)), xp.float64)
+    side = math.isqrt(backend.chunk)
+    spans = [slice(start, min(start + side, rows)) for start in range(0, rows, side)]
+    lifted = lift(xp, centres)
+    duals = [_dual(xp, centres[span, :]) for span in spans]
+
+    def strip(A: Array, i: int) -> Array:
+        """What one row of tiles, up to the diagonal, and its mirror image add to the sums."""
+        own, parts = 0.0, []
+        for j in range(i + 1):
+            tile = backend.radial(radial, lifted[spans[i], :] @ duals[j])
+            own = own + tile @ A[spans[j], :]
+            parts.append(tile.mT @ A[spans[i], :] if j < i else own)
+        return xp.concat([*parts, *(xp.zeros_like(A[span, :]) for span in spans[i + 1 :])])
 
     def multiply(A: Array) -> Array:
-        A = xp.astype(A, xp.float32)
-        if matrix is not None:
-            return xp.astype(backend.matmul(matrix, A), xp.float64)
-        sums = backend.kernel_sum(expansion(backend, radial, centres, A, xp.zeros_like(A[:1, :])))
-        return xp.astype(sums(centres), xp.float64)
+        strips = backend.map(partial(strip, xp.astype(A, xp.float32)), range(len(spans))[::-1])
+        return sum((xp.astype(part, xp.float64) for part in strips), xp.zeros_like(A))
 
     return multiply
+
+
+def _dual(xp: Namespace, centres: Array) -> Array:
+    """The matrix that maps lifted rows to their squared distances from the centres."""
+    norms = squared_norms(xp, centres)
+    return by_columns(xp, xp.concat([norms, -2 * centres, xp.ones_like(norms)], axis=-1))
 
 
 def _nystrom(

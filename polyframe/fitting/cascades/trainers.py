@@ -20,6 +20,8 @@ _PROFILE_RATE, _FEWEST_KNOTS = 10.0, 128
 _DECAY, _DECAY_OF_ODDS = 0.1, 0.05
 """The pull of the values back to their start: for each unit of error, and for a classifier."""
 _DAMPING = 0.2
+_LARGEST_LOSS = 100.0
+"""A batch counts for no more, so that one far row does not pass for divergence."""
 
 
 class State(NamedTuple):
@@ -97,6 +99,7 @@ class Preconditioned:
         (*_, scores), backward = network.through(old.values, X)
         losses, slopes = _errors(network, self._loss, scores, rows)
         by_output = xp.mean(losses, axis=1, keepdims=True)
+        by_output = xp.where(by_output < _LARGEST_LOSS, by_output, _LARGEST_LOSS)
         if by_output.shape[-1] > 1:  # a noisy output must not drown a precise one
             worst = xp.max(by_output, axis=-1, keepdims=True) + 1e-30
             slopes = slopes / xp.sqrt(xp.abs(by_output) / worst + 1e-4)

@@ -9,8 +9,9 @@ from polyframe.fitting.cascades.network import Network, Parameters
 
 _SHARPNESS = (1.25, 1.0, 0.8, 0.6)
 """A classifier is judged at the best of these, for the blend will mend its confidence."""
-_PIECES, _TOLERANCE = (6, 24), 1.002
-"""A profile becomes a cubic spline of so many pieces, if the loss grows by less than this."""
+_PIECES, _TOLERANCE, _MOST_CHANCE = (6, 24), 1.002, 0.02
+"""A profile becomes a cubic spline of so many pieces, if the loss grows by less than this factor
+and one standard error, which counts up to this share."""
 _JUMP = 6.0
 """A rise so many times the usual one is a step, which smoothing keeps."""
 
@@ -53,7 +54,8 @@ class Validator:
     def smoothed(self, parameters: Parameters) -> Parameters:
         """Smooth each profile as far as does no harm, for a ragged one gives wrong slopes."""
         backend = self._network.backend
-        least = self.judge(parameters)
+        ragged = self.held.pooled(self.scores(parameters))
+        least = self.loss(ragged)
         heights = backend.to_numpy(parameters.heights)
         for i, profile in enumerate(self._batches.layout.profiles.values()):
             own = (..., i, slice(len(profile.places)))
@@ -62,11 +64,20 @@ class Validator:
                     break
                 trial = heights.copy()
                 trial[own] = profile.smoothed(heights[own], pieces, _jumps(heights[own], profile))
-                loss = self.judge(parameters._replace(heights=backend.asarray(trial)))
-                if loss < _TOLERANCE * least:
+                smooth = parameters._replace(heights=backend.asarray(trial))
+                scores = self.held.pooled(self.scores(smooth))
+                chance = min(self._standard_error(ragged, scores), _MOST_CHANCE)
+                if (loss := self.loss(scores)) < (_TOLERANCE + chance) * least:
                     heights, least = trial, min(loss, least)
                     break
         return parameters._replace(heights=backend.asarray(heights))
+
+    def _standard_error(self, first: HostArray, second: HostArray) -> float:
+        """That of the difference between two sets of scores' losses, as a share of the first."""
+        held, errors = self.held, self._batches.loss.errors
+        before, after = (held.weights * errors(np, s, held.targets)[0] for s in (first, second))
+        changes = np.mean((after - before) / (before.mean(axis=0) + 1e-300), axis=1)
+        return float(changes.std() / np.sqrt(len(changes)))
 
 
 def _jumps(heights: HostArray, profile: Profile) -> list[int]:

@@ -76,14 +76,15 @@ def find_detail(
     weights = weights[chosen] / weights[chosen].mean()
     places, residuals = places[chosen], residuals[chosen]
 
-    def solved(shift: float, share: float, rows: slice, on: Backend) -> Package:
+    def solved(trial: tuple[float, ...], rows: slice, on: Backend) -> Package:
+        shift, share = trial
         kernel = Kernel.classical(_ORDER, degree=-1, shift=shift)
         smoothing = share * shift**_ORDER / -_ORDER / weights[rows]
         values = np.c_[residuals[rows], np.ones(len(smoothing))]
         return Package(places[rows], values, kernel=kernel, smoothing=smoothing, backend=on)
 
-    def error(trial: tuple[float, float]) -> float:
-        errors = solved(*trial, slice(_TRIAL_SITES), host()).left_out()[0]
+    def error(trial: tuple[float, ...]) -> float:
+        errors = solved(trial, slice(_TRIAL_SITES), host()).left_out()[0]
         return float(np.mean((errors[:, :-1] / noise) ** 2))
 
     spacing = Prober(places, np.random.default_rng(0)).spacing(np.arange(len(places)), 3)
@@ -91,7 +92,7 @@ def find_detail(
     if error(best) > (1 - _LEAST_GAIN) * np.mean((residuals[:_TRIAL_SITES] / noise) ** 2):
         return None
 
-    package = solved(*best, slice(None), backend)
+    package = solved(best, slice(None), backend)
     errors = backend.to_numpy(package.left_out()[0])[:, :-1]
     misses = residuals - backend.to_numpy(package.block_values(backend.asarray(places)))[:, :-1]
     # The mean product of a site's two errors is the noise's variance. A peak errs more than usual.

@@ -91,9 +91,10 @@ def _central(places: HostArray, count: int) -> HostArray:
             break
         width *= (share / 0.96) ** (1 / places.shape[1])
     labels = np.unique(keys, return_inverse=True)[1]
-    means = np.stack([np.bincount(labels, x) for x in offsets.T], axis=1)
-    means /= np.bincount(labels)[:, None]
-    squared = sum((x - mean[labels]) ** 2 for x, mean in zip(offsets.T, means.T, strict=True))
+    sizes = np.bincount(labels)
+    means = host().sum_rows(offsets, labels, len(sizes)) / sizes[:, None]
+    offsets -= np.take(means, labels, axis=0)
+    squared = np.einsum("kn,kn->k", offsets, offsets)
     least = np.full(len(means), np.inf)
     np.minimum.at(least, labels, squared)
     (nearest,) = np.nonzero(squared == least[labels])
