@@ -4,6 +4,7 @@ import time
 
 import lightgbm
 import numpy as np
+import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -156,4 +157,40 @@ def shift(folder):
         )
 
 
-GROUPS = [tables, single, mnist, growth, shift]
+def raw_table(folder, name, target):
+    """A Parquet table, of which a random quarter is for testing."""
+    frame = pd.read_parquet(folder / f"{name}.parquet").sample(frac=1, random_state=0)
+    y, count = np.asarray(frame.pop(target)), len(frame) // 4
+    return frame[count:], y[count:], frame[:count], y[:count]
+
+
+def messy(folder):
+    X, y, queries, true = raw_table(folder, "ames", "Sale_Price")
+    low, high = ours(X, y.astype(float)).interval(queries)
+    inside = np.mean((low <= true) & (true <= high))
+    yield f"| `ames`: the 95% interval of a price | | {inside:.1%} inside | | |"
+
+    X, y, queries, true = raw_table(folder, "mlc_churn", "churn")
+    random = np.random.default_rng(0)
+
+    def wrong(columns):
+        known, asked = (
+            frame.assign(**{f"noise {j}": random.normal(size=len(frame)) for j in range(columns)})
+            for frame in (X, queries)
+        )
+        return np.mean(ours(known, y).classify(asked) != true)
+
+    yield figures(
+        "`mlc_churn` with 45 columns of noise: error", "ours without", wrong(45), wrong(0)
+    )
+
+
+def cores(folder):
+    X, y, *_ = load(folder, "kin8nm")
+    ours(X, y, epochs=1)
+    both = once(lambda: ours(X, y))[1]
+    with threadpool_limits(1):
+        yield row("`kin8nm`: fit on two cores", "ours on one", both, once(lambda: ours(X, y))[1])
+
+
+GROUPS = [tables, single, mnist, messy, cores, growth, shift]

@@ -37,6 +37,12 @@ def error(problem, found, true, classes):
     return log_loss(true, found, labels=classes)
 
 
+def filled(queries, X):
+    """A gap in a column that had none in training gives NaN, so it gets the commonest value."""
+    new = queries.columns[queries.isna().any() & ~X.isna().any()]
+    return queries.fillna({name: X[name].mode()[0] for name in new})
+
+
 def conformal_trees(X, y, queries):
     """Conformalised quantile regression: a fifth of the rows calibrate, and a tenth stop."""
     order = np.random.default_rng(0).permutation(len(y))
@@ -78,7 +84,12 @@ def tables(folder):
     for known in published.itertuples():
         frame = pd.read_parquet(folder / "tabarena" / f"{known.dataset}.parquet")
         test, target = frame.pop("is_test").to_numpy(), np.asarray(frame.pop("target"))
-        X, y, queries, true = frame[~test], target[~test], frame[test], target[test]
+        X, y, queries, true = (
+            frame[~test],
+            target[~test],
+            filled(frame[test], frame[~test]),
+            target[test],
+        )
         loss = "squared" if known.problem == "regression" else "cross-entropy"
         with threadpool_limits(1):
             start = time.process_time()

@@ -10,7 +10,6 @@ from polyframe.data import read_dataset
 from polyframe.fitting.cascades import preconditioned
 from polyframe.fitting.cascades.folds import split, units_of
 from polyframe.fitting.cascades.table import Table
-from polyframe.sklearn import CascadeRegressor
 
 SMALL = {"widths": [16], "members": 3, "epochs": 20}
 DAY = 86_400
@@ -193,16 +192,6 @@ def test_copies_are_found_in_a_table_too_large_to_search_whole(monkeypatch, rand
     units = units_of(Table(read_dataset(np.r_[X, X + 1e-9], np.r_[y, y], in_place=True)))
     assert np.mean(units[:2000] == units[2000:]) > 0.99
     assert units_of(Table(read_dataset(X, y, in_place=True))) is None
-
-
-def test_a_new_gap_in_a_category_is_an_unseen_level(random):
-    frame = pd.DataFrame({"x": random.random(60), "kind": random.choice(list("abc"), 60)})
-    estimator = CascadeRegressor(**SMALL).fit(frame, frame["x"] + (frame["kind"] == "a"))
-    queries = pd.DataFrame({"x": [0.5, 0.5, np.nan], "kind": [None, "new", "a"]})
-    gap, unseen, no_number = estimator.model_(queries)
-    assert gap == unseen == estimator.predict(queries[:2])[0]
-    assert np.isnan(no_number)
-    assert np.isfinite(estimator.model_.jacobian(queries[:1])).all()
 
 
 def test_one_huge_gradient_does_not_swamp_the_optimiser(backend, random):

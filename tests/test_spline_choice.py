@@ -1,5 +1,7 @@
 """What fit_spline chooses, what it leaves out, and whether its uncertainty is honest."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -297,3 +299,12 @@ def test_many_inputs_are_averaged_around_anchors_with_little_loss(random, monkey
     few = pf.fit_spline(X, y, kernel=chosen.kernel, smoothing=chosen.smoothing, scale=chosen.metric)
     assert len(few.centres) < 700
     assert rms(few(queries) - truth[1]) < 1.15 * rms(whole(queries) - truth[1])
+
+
+def test_the_quicker_variance_of_averaged_rows_is_near_the_exact_one(random):
+    model = pf.fit_spline(*noisy(random, 20_000, 0.1))
+    (part,) = model._parts
+    queries = random.uniform(-0.3, 1.3, (500, 2))
+    exact = np.sqrt(replace(part, averaged=False).variances(queries)[0][:, 0])
+    assert not np.array_equal(model.std(queries), exact)
+    assert_allclose(model.std(queries), exact, rtol=0.2)

@@ -46,7 +46,9 @@ def _fastest(
 
 
 def _fit_lanes(matrices: Array) -> bool:
-    return bool(matrices.shape[-1] <= _IN_LANES and matrices.dtype == np.float64)
+    return bool(
+        len(matrices) > 2 and matrices.shape[-1] <= _IN_LANES and matrices.dtype == np.float64
+    )
 
 
 def _in_lanes(matrices: Array, vectors: bool) -> tuple[Array, Array]:

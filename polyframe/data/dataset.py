@@ -201,15 +201,12 @@ def read_dataset(
     )
 
 
-def refuse_new_gaps(schema: Schema, X: Any, *, missing_levels: bool) -> None:
-    """Raise for a query that would get NaN: a cell is infinite, or missing where none was.
-
-    With `missing_levels`, any category may be missing.
-    """
+def refuse_new_gaps(schema: Schema, X: Any) -> None:
+    """Raise for a query that would get NaN: a cell is infinite, or missing where none was."""
     numbers, _ = _read_inputs(X, "X", schema)
     assert not isinstance(numbers, Table)
     if not np.isfinite(numbers).all():
-        allowed = [c.missing or (missing_levels and bool(c.levels)) for c in schema.columns]
+        allowed = [column.missing for column in schema.columns]
         survey(numbers, "X", schema.names, None, allowed, 0)
 
 

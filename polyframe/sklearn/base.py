@@ -37,7 +37,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     """An estimator whose parameters are those of a ``fit_*`` function."""
 
     _takes_gaps = False
-    _takes_missing_levels = False
 
     def _read(self, X: Any, reset: bool) -> Any:
         """Check X as scikit-learn does, but leave a table, or a Torch or CuPy array, as it is."""
@@ -57,7 +56,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         X = self._read(X, reset=False)
         if owner(X) is host():
-            refuse_new_gaps(self._schema, X, missing_levels=self._takes_missing_levels)
+            refuse_new_gaps(self._schema, X)
         return X
 
     def _fitted(self, fit: Any, X: Any, *data: Any, **more: Any) -> Any:

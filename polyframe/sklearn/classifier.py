@@ -23,6 +23,7 @@ class CascadeClassifier(ClassifierMixin, Supervised):  # type: ignore[misc]
 
     Examples
     --------
+    >>> import numpy as np
     >>> X = np.random.default_rng(0).random((500, 2))
     >>> labels = np.where(X[:, 0] > X[:, 1], "below", "above")
     >>> CascadeClassifier(widths=[8]).fit(X, labels).predict([[0.2, 0.9]]).tolist()
@@ -30,7 +31,6 @@ class CascadeClassifier(ClassifierMixin, Supervised):  # type: ignore[misc]
     """
 
     _takes_gaps = True
-    _takes_missing_levels = True
 
     def __init__(
         self,

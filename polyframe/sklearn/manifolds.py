@@ -21,6 +21,7 @@ class DomainDetector(OutlierMixin, Estimator):  # type: ignore[misc]
 
     Examples
     --------
+    >>> import numpy as np
     >>> X = np.random.default_rng(0).random((300, 2))
     >>> DomainDetector().fit(X).predict([[0.5, 0.5], [2, 2]])
     array([ 1, -1])
@@ -79,6 +80,7 @@ class ManifoldEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estim
 
     Examples
     --------
+    >>> import numpy as np
     >>> t = np.linspace(0, 9, 500)
     >>> ManifoldEmbedding().fit_transform(np.c_[np.cos(t), np.sin(t), t]).shape
     (500, 1)

@@ -57,6 +57,7 @@ class SplineRegressor(_Regressor):
 
     Examples
     --------
+    >>> import numpy as np
     >>> X = np.random.default_rng(0).random((200, 2))
     >>> regressor = SplineRegressor(domain=True).fit(X, X[:, 0] + X[:, 1])
     >>> regressor.predict([[0.5, 0.2]]).round(2), regressor.in_domain([[0.5, 0.2], [3, 3]])
@@ -101,13 +102,13 @@ class CascadeRegressor(_Regressor):
 
     Examples
     --------
+    >>> import numpy as np
     >>> X = np.random.default_rng(0).random((500, 2))
     >>> CascadeRegressor(widths=[8]).fit(X, X[:, 0] * X[:, 1]).predict([[0.5, 0.8]]).round(1)
     array([0.4])
     """
 
     _takes_gaps = True
-    _takes_missing_levels = True
 
     def __init__(
         self,

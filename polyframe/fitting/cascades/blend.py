@@ -17,11 +17,25 @@ def blend(loss: Loss, parts: HostArray, start: HostArray, held: Held) -> HostArr
 
     Each output of a regression has its own.
     """
-    from scipy.optimize import minimize  # it takes long to import
-
-    count, rows, k = parts.shape
+    rows, k = parts.shape[1:]
     targets = held.targets[:rows]
     shares = held.weights[:rows] / held.weights[:rows].sum()
+    if not loss.dispersed:
+        return np.repeat(_weights(loss, parts, start, targets, shares), k, axis=2)
+    columns = (np.split(array, k, axis=-1) for array in (parts, start, targets))
+    each = [
+        _weights(loss, own, first, true, shares) for own, first, true in zip(*columns, strict=True)
+    ]
+    return np.concatenate(each, axis=2)
+
+
+def _weights(
+    loss: Loss, parts: HostArray, start: HostArray, targets: HostArray, shares: HostArray
+) -> HostArray:
+    """``(parts, 1, 1)``, for one output or for the scores of all classes."""
+    from scipy.optimize import minimize  # it takes long to import
+
+    count, rows, _ = parts.shape
     parts = parts - start
     alone = np.array([shares.T @ loss.errors(np, start + part, targets)[0] for part in parts])
     # Two rows of error, as by Laplace's rule: a few right answers prove no certainty.
@@ -33,8 +47,7 @@ def blend(loss: Loss, parts: HostArray, start: HostArray, held: Held) -> HostArr
     def objective(x: HostArray) -> tuple[float, HostArray]:
         weights = x.reshape(steps.shape) * steps
         losses, slopes = loss.errors(np, start + np.sum(weights * parts, axis=0), targets)
-        by_score = np.sum(parts * (shares * slopes), axis=1, keepdims=True)
-        by_weight = by_score if steps.shape[-1] == k else by_score.sum(axis=-1, keepdims=True)
+        by_weight = np.einsum("prk,rk->p", parts, shares * slopes)[:, None, None]
         excess = weights - 1 / count
         value = np.sum(shares.T @ losses / unit) + pull * np.sum(excess**2)
         return value, ((by_weight / unit + 2 * pull * excess) * steps).ravel()
@@ -50,4 +63,4 @@ def blend(loss: Loss, parts: HostArray, start: HostArray, held: Held) -> HostArr
 
     weights = solved(np.ones(steps.shape, bool))
     kept = weights >= _SLIGHT * weights.sum(axis=0)
-    return np.broadcast_to(weights if kept.all() else solved(kept), (count, 1, k))
+    return weights if kept.all() else solved(kept)

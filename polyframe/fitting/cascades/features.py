@@ -61,7 +61,6 @@ class TableEncoder:
 
     def encode(self, xp: Namespace, X: Array) -> Array:
         """Map float64 ``(..., r, n)`` to ``(..., r, e)``."""
-        X = self._with_unknown_levels(xp, X)
         parts = [self.plain.encode(xp, X)]
         if self.cycles:
             angle, _ = self._angles(xp, X)
@@ -76,7 +75,6 @@ class TableEncoder:
 
     def pull_back(self, xp: Namespace, X: Array, G: Array) -> Array:
         """Turn ``(..., r, m, e)`` derivatives by the features into ``(..., r, m, n)`` by X."""
-        X = self._with_unknown_levels(xp, X)
         first, count = self.plain.features, len(self.cycles)
         result = self.plain.pull_back(xp, X, G[..., :first])
         if not self.cycles:
@@ -88,18 +86,6 @@ class TableEncoder:
         by_date = xp.where(xp.isnan(angle), 0.0, by_angle * speed)
         dates = np.equal.outer([j for j, _ in self.cycles], np.arange(X.shape[-1]))
         return result + by_date @ xp.asarray(dates.astype(float), device=X.device)
-
-    @cached_property
-    def _unknown_levels(self) -> HostArray:
-        """``(n,)``: the code of an unseen level for each category that had no gap, else NaN."""
-        columns = self.plain.schema.columns
-        return np.array([len(c.levels) if c.levels and not c.missing else np.nan for c in columns])
-
-    def _with_unknown_levels(self, xp: Namespace, X: Array) -> Array:
-        """A gap in a category that had none in training is one more unseen level."""
-        if not self.plain.schema.categories:
-            return X
-        return xp.where(xp.isnan(X), xp.asarray(self._unknown_levels, device=X.device), X)
 
     @cached_property
     def _starts(self) -> HostArray:

@@ -29,9 +29,10 @@ MOST_INPUTS, MOST_SCORES = 300, 32
 _MOST_CENTRES, _MOST_CELLS, _MOST_KEPT = 42_000, 2**23, 24_000
 _SEARCHED, _JUDGED, _BLENDED = 1500, 500, 3000
 """The centres while settings are tried; the held rows that suffice for that, and for a blend."""
-_ROUGH, _SMOOTH = 0.01, 0.4
-"""The two shifts of the kernel, where rows have length 1."""
+_ROUGH, _SMOOTH, _FLAT = 0.01, 0.4, 1.5
+"""The shifts of the kernel, where rows have length 1."""
 _SMOOTHINGS = (0.004, 0.02, 0.1, 0.5, 2.5, 10.0)
+_FLAT_SMOOTHINGS = (0.0005, 0.003, 0.02, 0.1, 0.5, 2.5)
 _DIAGONAL, _POWER, _TERMS = 0.7, 0.7, 0.5
 """The products' shrinkage to their diagonal, their power, and the additive terms' say."""
 _MANY, _FEW_AXES = 6000, 24
@@ -156,13 +157,19 @@ class Neighbours:
             (trial(run, _ROUGH) for run in range(len(self._spaces))), key=attrgetter("loss")
         )
         smooth = trial(rough.settings.run, _SMOOTH)
+        if smooth.loss < rough.loss:
+            # A flat kernel needs straight inputs, which another run may have.
+            runs = range(len(self._spaces)) if rows <= _SEARCHED else [rough.settings.run]
+            flat = [trial(run, _FLAT, smoothings=_FLAT_SMOOTHINGS) for run in runs]
+            smooth = min(smooth, *flat, key=attrgetter("loss"))
         # More rows than were searched resolve more detail, which suits the rough kernel.
         best = smooth if smooth.loss * max(rows / searched, 1) ** 0.02 < rough.loss else rough
         if not best.loss < _HOPELESS * self._rival:
             return None
         run, shift, smoothing = best.settings
         factors = (1 / 9, 1 / 3, 1, 3) if self._network.outputs < 3 else (1,)
-        smoothings = [max(smoothing * factor, _SMOOTHINGS[0] / 3) for factor in factors]
+        least = _FLAT_SMOOTHINGS[0] if shift == _FLAT else _SMOOTHINGS[0] / 3
+        smoothings = [max(smoothing * factor, least) for factor in factors]
         return self._best(run, shift, smoothings, _MOST_CENTRES, _BLENDED)
 
     def package(self, settings: Settings, factor: HostArray) -> RowPackage:

@@ -102,7 +102,8 @@ def _gap_error(piece: Piece, seed: int) -> HostArray:
         return built.findings.gap_error
     random = np.random.default_rng(seed)
     places = even_places(piece.rows.encoder, built.centres.X, _GAP_PLACES, random)
-    variances = backend.to_numpy(sum(built.part.variances(backend.asarray(places))))
+    exact = replace(built.part, averaged=False)  # so few places do not repay a quicker variance
+    variances = backend.to_numpy(sum(exact.variances(backend.asarray(places))))
     return np.asarray(np.sqrt(variances.mean(axis=0)))
 
 

@@ -92,6 +92,7 @@ def build_part(rows: Rows, sites: Sites, settings: Settings, job: Job) -> Built:
         backend.asarray(offset[None]),
         carried(calibration, backend.asarray),
         detail=detail,
+        averaged=unbinned is not None,
     )
     return Built(part, validator.settings, validator.sites, findings)
 

@@ -22,6 +22,8 @@ Pairs = tuple[HostArray, HostArray]
 
 _CURVATURE_OUTPUTS = 4
 """The Hessian is estimated from this many outputs."""
+_WIDE = 32
+"""In more inputs, distances come from inner products."""
 
 
 class Blocks:
@@ -223,6 +225,13 @@ def _outer(left: HostArray, right: HostArray) -> HostArray:
 def _squared_distances(X: HostArray) -> HostArray:
     from scipy.spatial.distance import cdist
 
+    if X.shape[2] > _WIDE:
+        squared = X @ X.mT
+        norms = _diagonal(squared).copy()
+        squared *= -2
+        squared += norms[..., None]
+        squared += norms[:, None]
+        return np.asarray(np.abs(squared, out=squared))
     squared = np.empty((*X.shape[:2], X.shape[1]))
     for block, out in zip(X, squared, strict=True):
         cdist(block, block, "sqeuclidean", out=out)

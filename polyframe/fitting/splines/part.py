@@ -11,9 +11,14 @@ from polyframe.fitting.splines.calibration import NEIGHBOURS, Calibration, log_l
 from polyframe.fitting.splines.detail import Detail
 from polyframe.fitting.splines.settings import Settings
 from polyframe.fitting.splines.unobserved import Unobserved
+from polyframe.fitting.splines.variances import Variance, quickest_variance
 from polyframe.operators.base import RandomFunction
 from polyframe.operators.splines.package import Package
-from polyframe.storage import Floats, Maybe, Nested, require, stored
+from polyframe.storage import Flag, Floats, Maybe, Nested, require, stored
+
+_CACHES = "_centres", "_variance"
+_AGREEMENT = 0.9, 1.4
+"""The range of a quicker variance over the exact one. An iterative package's is about as wide."""
 
 
 @stored(
@@ -24,12 +29,14 @@ from polyframe.storage import Floats, Maybe, Nested, require, stored
     calibration=Nested(Calibration, "m k"),
     unobserved=Maybe(Nested(Unobserved, "m k"), default=None),
     detail=Maybe(Nested(Detail, "e m"), default=None),
+    averaged=Flag(default=False),
 )
 @dataclass(frozen=True, eq=False)
 class Part:
     """``operator(settings.metric(features)) + offset`` and any `detail`, with calibrated variances.
 
-    Each method takes float64 or float32 ``(..., r, e)`` features on the operator's backend.
+    Each method takes float64 or float32 ``(..., r, e)`` features on the operator's backend. If the
+    centres stand for cells of `averaged` rows, a quicker variance may stand in for the operator's.
     """
 
     settings: Settings
@@ -38,6 +45,7 @@ class Part:
     calibration: Calibration
     unobserved: Unobserved | None = None
     detail: Detail | None = None
+    averaged: bool = False
 
     def __check__(self) -> None:
         require(len(self.settings.outputs) == self.operator.outputs, "a part's outputs differ")
@@ -45,7 +53,7 @@ class Part:
         require(not self.unobserved or isinstance(self.operator, Package), "it needs a package")
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_centres"}
+        return {name: value for name, value in vars(self).items() if name not in _CACHES}
 
     @property
     def block_width(self) -> int:
@@ -89,7 +97,7 @@ class Part:
     def variances(self, features: Array) -> tuple[Array, Array]:
         """``(..., r, m)``, those of the function and of the noise in a row of weight 1."""
         places = self.settings.metric(features)
-        variance = self.operator.block_variance(places)
+        variance = self._variance(places)
         amplitude, noise = self.amplitudes(places, variance)
         if self.unobserved is not None:
             variance = variance + self.unobserved.variance(self.package, places)
@@ -126,6 +134,18 @@ class Part:
         squared = xp.sum((gather(xp, centres, near) - places[..., None, :]) ** 2, axis=-1)
         local = log_local(xp, gather(xp, roughness.misfits[:, 0], near), tapered(xp, squared))
         return roughness(xp, local, variance)
+
+    @cached_property
+    def _variance(self) -> Variance:
+        backend = self.operator.backend
+
+        def agree(_places: Array, exact: Array, rough: Array) -> bool:
+            ratios = backend.to_numpy(rough) / (backend.to_numpy(exact) + 1e-300)
+            return bool(_AGREEMENT[0] < ratios.min() and ratios.max() < _AGREEMENT[1])
+
+        if self.averaged and isinstance(self.operator, Package):
+            return quickest_variance(self.operator, agree)
+        return self.operator.block_variance
 
     @cached_property
     def _centres(self) -> tuple[Array, Search]:

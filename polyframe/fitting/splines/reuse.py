@@ -14,7 +14,7 @@ def after_centres(sites: Sites, settings: Settings, package: Package | None) -> 
     """The sites, starting with the package's centres in their order if all of those are sites."""
     if package is None:
         return sites
-    centres, places = _on_host(package, package.centres), settings.metric(sites.X)
+    centres, places = package.solver.equations.on_host[0], settings.metric(sites.X)
     spans = np.ptp(centres, axis=0)
     mixers = (np.random.default_rng(0).random(len(spans)) + 1) / np.where(spans > 0, spans, 1)
     keys, wanted = ((array - centres[0]) @ mixers for array in (places, centres))
@@ -29,11 +29,11 @@ def after_centres(sites: Sites, settings: Settings, package: Package | None) -> 
 
 def can_reuse(package: Package, places: HostArray, smoothing: HostArray) -> bool:
     """Whether the first of these places are the package's centres, with their smoothing."""
-    centres = _on_host(package, package.centres)
+    centres, own = package.solver.equations.on_host
     k = len(centres)
     if package.gradients is not None or len(places) < k or not _agree(places[:k], centres):
         return False
-    return np.allclose(smoothing[:k], _on_host(package, package.smoothing), rtol=_ROUNDING, atol=0)
+    return np.allclose(smoothing[:k], own[:, 0], rtol=_ROUNDING, atol=0)
 
 
 def reused(
@@ -46,13 +46,6 @@ def reused(
     if k == len(places):
         return package.with_values(values)
     return package.extended(places[k:], values, smoothing=smoothing[k:])
-
-
-def _on_host(package: Package, array: object) -> HostArray:
-    backend = package.backend
-    return np.asarray(
-        array if isinstance(array, float) else backend.to_numpy(backend.asarray(array))
-    )
 
 
 def _agree(places: HostArray, centres: HostArray) -> bool:

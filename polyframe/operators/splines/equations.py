@@ -88,6 +88,7 @@ class Equations:
         self.backend = backend
         self.kernel = kernel
         self.single = single
+        self._unframed = centres, smoothing
         self.degree = None if kernel is None else kernel.degree
         self.frame = frame or Frame.around(backend, centres, kernel)
         self.radial = self.frame.radial(kernel)
@@ -121,6 +122,13 @@ class Equations:
         places = xp.concat([self.centres, xp.take(self.places, place, axis=0)])
         directions = xp.concat([xp.zeros_like(self.centres), xp.take(self.eye(n), axis, axis=0)])
         return Observations(places, directions)
+
+    @cached_property
+    def on_host(self) -> tuple[HostArray, HostArray]:
+        """The ``(k, n)`` centres and their ``(k, 1)`` smoothing, in the caller's units."""
+        to_numpy, k = self.backend.to_numpy, self.centres.shape[-2]
+        centres, smoothing = (to_numpy(self.backend.detach(array)) for array in self._unframed)
+        return centres, np.broadcast_to(smoothing, (k, 1))
 
     @property
     def is_wide(self) -> bool:
