@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib import pyplot
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from polyframe.backend.arrays import Array
@@ -178,7 +179,7 @@ def domain(region: Domain, *, columns: tuple[int, int] = (0, 1), ax: Axes | None
 
 
 def embedding(chart: Embedding, colour: Any = None, *, ax: Axes | None = None) -> Axes:
-    """The first two coordinates of the training rows, coloured by a number or by their component.
+    """The first two coordinates of the training rows, coloured by a number, a label, or their part.
 
     Examples
     --------
@@ -190,14 +191,30 @@ def embedding(chart: Embedding, colour: Any = None, *, ax: Axes | None = None) -
     shade = np.asarray(on_host(chart.components if colour is None else colour))
     if shade.shape != Z.shape[:1]:
         raise InputError(
-            f"`colour` has shape {shade.shape}; pass one number for each of {len(Z)} rows"
+            f"`colour` has shape {shade.shape}; pass one number or label for each of {len(Z)} rows"
         )
+    labels = None
+    if shade.dtype.kind not in "biuf":
+        labels, shade = np.unique([str(label) for label in shade], return_inverse=True)
     x, y, shade = _thinned(np.c_[Z[:, 0], Z[:, 1] if chart.dim > 1 else shade, shade]).T
-    ax.scatter(x, y, c=shade, s=4, lw=0)
+    if labels is None:
+        ax.scatter(x, y, c=shade, s=4, lw=0)
+    else:
+        _by_label(ax, x, y, shade.astype(int), labels)
     ax.set(xlabel="coordinate 0", title=f"distortion {chart.distortion:.2g}")
     if chart.dim > 1:
         ax.set(ylabel="coordinate 1", aspect="equal")
     return ax
+
+
+def _by_label(ax: Axes, x: Array, y: Array, codes: Array, labels: Array) -> None:
+    """Points in a colour for each label, with a legend if no two share one."""
+    colours = pyplot.get_cmap("tab10" if len(labels) <= 10 else "tab20")
+    ax.scatter(x, y, color=colours(codes % colours.N), s=4, lw=0)
+    if len(labels) <= colours.N:
+        marks = [Line2D([], [], color=colours(i), marker="o", lw=0) for i in range(len(labels))]
+        for text in ax.legend(marks, labels.tolist(), fontsize="small").get_texts():
+            text.set_parse_math(False)
 
 
 def _bars(ax: Axes, model: Operator, sizes: Array) -> Axes:

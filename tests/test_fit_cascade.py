@@ -128,7 +128,9 @@ def test_heavy_tails_and_a_stray_cell_do_no_harm(random):
     Z = random.normal(size=(2500, 2))
     X, y = np.c_[np.exp(2 * Z[:, 0]), Z[:, 1]], np.tanh(Z[:, 0]) * Z[:, 1]
     X[0, 1] = 1e12
-    assert relative_error(pf.fit_cascade(X[:2000], y[:2000], **SMALL), X[2000:], y[2000:]) < 0.15
+    with pytest.warns(UserWarning, match=r"column 1 of `X` .* \[0\] \(1 in all"):
+        model = pf.fit_cascade(X[:2000], y[:2000], **SMALL)
+    assert relative_error(model, X[2000:], y[2000:]) < 0.15
 
 
 def test_weights(random, data):

@@ -46,6 +46,13 @@ def test_a_domain_is_cut_through_its_sample(ax, random):
     assert_allclose(np.hypot(*outline.T), 1, atol=0.1)
 
 
+def test_an_embedding_is_coloured_by_labels(ax, random):
+    e = pf.fit_embedding(X := sheet(random, 300))
+    plot.embedding(e, np.where(X[:, 2] > 0.5, "$high$", "low"), ax=ax)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["$high$", "low"]
+    assert len(np.unique(ax.collections[0].get_facecolors(), axis=0)) == 2
+
+
 def test_an_embedding(backend, ax, random):
     e = pf.fit_embedding(X := sheet(random, 300))
     assert_allclose(

@@ -249,3 +249,10 @@ def test_a_loaded_model_can_do_it_all(noisy, tmp_path):
     ours, theirs = (m.update(X[201:], y[201:]).sample(3 * Q, 2) for m in (loaded, model))
     assert_allclose(ours, theirs, atol=1e-6)
     assert ours.max() == 1.2
+
+
+def test_a_region_starts_with_west_and_east_though_latitude_comes_first(random):
+    frame = {"lat": random.uniform(0, 40, 50), "lon": random.uniform(0, 80, 50)}
+    grid = pf.fit_spline(frame, frame["lat"], lonlat=("lon", "lat")).grid(10, (10, 70, 0, 30))
+    assert grid["lon"].values[[0, -1]].tolist() == [10, 70]
+    assert grid["lat"].values[[0, -1]].tolist() == [0, 30]

@@ -20,8 +20,9 @@ from polyframe.fitting.cascades.folds import can_split, units_of
 from polyframe.fitting.cascades.losses import LOSSES, REGRESSION, Loss, of_classes
 from polyframe.fitting.cascades.network import Network
 from polyframe.fitting.cascades.recipe import Recipe, recipe
+from polyframe.fitting.cascades.strays import without_stray_inputs, without_stray_targets
 from polyframe.fitting.cascades.styling import styled
-from polyframe.fitting.cascades.table import Table, without_stray_targets
+from polyframe.fitting.cascades.table import Table
 from polyframe.fitting.cascades.trainers import TRAINERS
 from polyframe.fitting.cascades.training import Progress, Training
 from polyframe.fitting.model import Model
@@ -129,6 +130,7 @@ def fit_cascade(
     one_of(dtype, "dtype", ("float32", "float64"))
     columns = {"weights": weights, "groups": groups, "lonlat": lonlat, "periods": periods}
     data = _read(X, Y, labels=labelled, backend=backend, **columns)
+    data = without_stray_inputs(data)
     table = Table(without_stray_targets(data) if loss == "squared" else data)
     held = _read_validation(validation, table)
     plan = _plan(table, widths, epochs, members)

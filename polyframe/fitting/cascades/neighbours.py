@@ -18,6 +18,7 @@ from polyframe.backend.radial import Radial
 from polyframe.backend.sums import Expansion
 from polyframe.fitting.cascades import ridge
 from polyframe.fitting.cascades.additive import Additive
+from polyframe.fitting.cascades.batches import Batches
 from polyframe.fitting.cascades.encoding import Inputs, Seen
 from polyframe.fitting.cascades.network import Parameters
 from polyframe.fitting.cascades.training import Run, Training
@@ -142,8 +143,12 @@ class Neighbours:
         self._seen_by_fold = seen_by_fold
         random = np.random.default_rng([self._batches.seed, 0, 0])
         count = min(_MOST_CENTRES, _MOST_CELLS // self._network.inputs)
-        self._numbers = random.permutation(self._batches.table.some(count, random))
-        self._seen, self._Y, self._weights = self._batches.seen(self._batches.table, self._numbers)
+        table = self._batches.table
+        rows = random.permutation(table.some(count, random))
+        self._numbers, copies = _distinct(self._batches, rows)
+        self._seen, self._Y, weights = self._batches.seen(table, self._numbers)
+        self._copies = float(copies.mean())
+        self._weights = weights * self._backend.asarray(copies)
         self._spaces = [self._spaces_of(run.best) for run in runs]
         self._learned = [run.learns_profiles for run in runs]
 
@@ -151,7 +156,7 @@ class Neighbours:
         """The best settings; or None, if their loss is far from the rival one."""
         rows = len(self._numbers)
         searched = min(max(rows // 6, _SEARCHED), _MANY)
-        judged = min(max(searched // 3, _JUDGED), len(self._held.targets) // 3)
+        judged = max(searched // 3, _JUDGED) * round(self._copies)
         trial = partial(self._best, smoothings=_SMOOTHINGS, centres=searched, judged=judged)
         rough = min(
             (trial(run, _ROUGH) for run in range(len(self._spaces))), key=attrgetter("loss")
@@ -285,6 +290,17 @@ class Neighbours:
             own = None if heights is None else heights[i : i + 1]
             spaces.append(_Space(Inputs(batches.layout.direct, gains[i : i + 1], own), products[i]))
         return spaces
+
+
+def _distinct(batches: Batches, rows: HostArray) -> tuple[HostArray, HostArray]:
+    """The first of each set of copies among some rows, and the ``(r, 1)`` sizes of those sets."""
+    if batches.units is None or batches.table.data.groups is not None:
+        return rows, np.ones((len(rows), 1))
+    units = batches.units[rows]
+    sets = np.where(units < 0, -1 - np.arange(len(rows)), units)
+    _, first, sizes = np.unique(sets, return_index=True, return_counts=True)
+    order = np.argsort(first)
+    return rows[first[order]], sizes[order, None].astype(float)
 
 
 def _scores(backend: Backend, package: RowPackage, seen: Seen) -> Array:

@@ -13,8 +13,8 @@ from polyframe.backend.base import Backend
 from polyframe.backend.radial import Radial
 from polyframe.backend.sums import Expansion
 
-_DENSE = 6000
-"""Up to so many rows, the kernel matrix is kept."""
+_DIRECT, _DENSE = 250, 6000
+"""Up to so many rows, the kernel matrix is factorised; and up to so many, it is kept."""
 _MOST_LANDMARKS, _MOST_STEPS = 700, 40
 
 
@@ -46,6 +46,8 @@ def solve(
     xp = backend.xp
     roots = xp.sqrt(weights)
     unit = roots / xp.sqrt(xp.sum(weights))
+    if centres.shape[0] <= _DIRECT:
+        return _directly(backend, radial, centres, Y, weights, smoothing)
     multiply = _product(backend, radial, centres)
 
     def centred(A: Array) -> Array:
@@ -77,6 +79,22 @@ def pairwise(backend: Backend, radial: Radial, centres: Array) -> Callable[[Arra
     """The map from rows to their phi at the centres. The shift hides inner products' rounding."""
     xp, dual = backend.xp, _dual(backend.xp, centres)
     return lambda X: backend.radial(radial, backend.matmul(lift(xp, X), dual))
+
+
+def _directly(
+    backend: Backend, radial: Radial, centres: Array, Y: Array, weights: Array, smoothing: Array
+) -> tuple[Array, Array]:
+    """`solve`, by one eigendecomposition for all smoothings."""
+    xp = backend.xp
+    centres = xp.astype(centres, xp.float64)
+    matrix = pairwise(backend, radial, centres)(centres)
+    shares, roots = weights / xp.sum(weights), xp.sqrt(weights)
+    means = matrix @ shares
+    centred = matrix - means - means.mT + shares.mT @ means
+    sizes, axes = xp.linalg.eigh(roots * centred * roots.mT)
+    along = axes.mT @ (roots * (Y - shares.mT @ Y))
+    coefficients = roots * (axes @ (along / (sizes[:, None] + smoothing)))
+    return coefficients, shares.mT @ Y - means.mT @ coefficients
 
 
 def _product(backend: Backend, radial: Radial, centres: Array) -> Callable[[Array], Array]:

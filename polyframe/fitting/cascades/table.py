@@ -1,7 +1,6 @@
 """The training rows, which stay where the caller holds them and are taken a part at a time."""
 
 import hashlib
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,7 +11,6 @@ from polyframe.backend.arrays import HostArray
 from polyframe.data import Dataset
 
 _CELLS = 2**20
-_STRAY_GAP = 10.0
 _SMALL, _FEW = 100, 32
 """A table of so few rows, of which so few are distinct, holds its repeats as weights."""
 
@@ -107,33 +105,3 @@ class Table:
             return self.data
         totals = np.bincount(places, weights[:, 0])[:, None]
         return replace(self.data, X=X[first], Y=Y[first], weights=totals, kept=None)
-
-
-def without_stray_targets(data: Dataset) -> Dataset:
-    """Leave out, with a warning, a few targets that lie far beyond all others, as -999 may.
-
-    One of them would outweigh all other rows in a squared loss.
-    """
-    places = np.arange(len(data.Y)) if data.kept is None else data.kept
-    stray = np.zeros(len(places), bool)
-    for j in range(data.Y.shape[1] if len(places) >= _FEW else 0):
-        values = np.asarray(data.Y[places, j], float)
-        ordered = np.sort(values)
-        stray |= (values > _last_usual(ordered)) | (-values > _last_usual(-ordered[::-1]))
-    if not stray.any():
-        return data
-    warnings.warn(
-        f"`Y` is far from all its other values in the rows {places[stray][:5].tolist()} "
-        f"({stray.sum()} in all), so they are left out; if they are real, pass loss='poisson' or "
-        "fit the logarithm",
-        stacklevel=3,
-    )
-    return replace(data, kept=places[~stray])
-
-
-def _last_usual(ordered: HostArray) -> float:
-    """The last value before a gap, in the top hundredth, that dwarfs the range below it."""
-    few = max(len(ordered) // 100, 1)
-    top = ordered[-few - 1 :]
-    (gaps,) = np.nonzero(np.diff(top) > _STRAY_GAP * (top[:-1] - ordered[few]))
-    return float(top[gaps[0]] if len(gaps) and top[0] > ordered[few] else top[-1])

@@ -81,6 +81,8 @@ def _axes(schema: Schema, extent: HostArray, spacing: Any, region: Any) -> list[
         spacing = [spacing] * len(continuous)
     if not isinstance(region, Mapping | None) and np.shape(region) == (2 * len(continuous),):
         region = list(zip(region[::2], region[1::2], strict=True))
+        if schema.lonlat and len(continuous) == 2:  # west and east come first, whatever the columns
+            region = region if schema.lonlat[0] < schema.lonlat[1] else region[::-1]
     steps = _by_column(spacing, "spacing", schema, continuous)
     ends = _by_column({} if region is None else region, "region", schema, continuous)
 
