@@ -308,3 +308,11 @@ def test_the_quicker_variance_of_averaged_rows_is_near_the_exact_one(random):
     exact = np.sqrt(replace(part, averaged=False).variances(queries)[0][:, 0])
     assert not np.array_equal(model.std(queries), exact)
     assert_allclose(model.std(queries), exact, rtol=0.2)
+
+
+def test_densely_read_lines_keep_the_kernel_that_bridges_them(random):
+    def waves(X):
+        return np.sin(20 * X[:, 0]) * np.cos(20 * X[:, 1])
+
+    X, queries = np.mgrid[0:1:800j, 0:1:30j].reshape(2, -1).T, random.random((500, 2))
+    assert rms(pf.fit_spline(X, waves(X))(queries) - waves(queries)) < 1e-3

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ def checks() -> Iterator[Check]:
         yield Check("fit_spline", name, partial(_spline, case))
     yield Check("fit_spline", "a quadratic", _quadratic)
     yield Check("fit_spline", "chosen settings", _chosen_settings, ("float64",))
+    yield Check("fit_spline", "missing cells, and draws", _cells_and_draws, ("float64",))
     yield Check("fit_cascade", "regression", _training)
     yield Check("fit_cascade", "classification", _classifier, ("float32",))
     yield Check("fit_domain", "a flat patch", _flat_domain)
@@ -75,6 +77,19 @@ def _chosen_settings(probe: Probe) -> None:
     noise, scales = np.asarray(report.noise), np.asarray(report.scale)
     require(0.016 < noise < 0.024, f"a noise of 0.02 was estimated as {noise}")
     require(scales[0] < scales[1] < scales[2], f"inputs of falling importance got scales {scales}")
+
+
+def _cells_and_draws(probe: Probe) -> None:
+    """An output is the spline of its own cells, and its draws pass through those."""
+    X = np.random.default_rng(0).random((30, 2))
+    Y = np.sin(X @ np.arange(20).reshape(2, 10) / 4)
+    Y[np.arange(10), np.arange(10)] = np.nan
+    settings: dict[str, Any] = {"smoothing": 0, "scale": "none", "backend": probe.backend}
+    model = pf.fit_spline(probe.put(X), probe.put(Y), **settings)
+    alone = pf.fit_spline(probe.put(X[1:]), probe.put(Y[1:, 0]), **settings)
+    expected = probe.get("model(X)", alone(probe.put(X)))
+    probe.expect("a first output", model(probe.put(X))[:, 0], expected)
+    probe.expect("sample", alone.sample(probe.put(X[1:]), 2), np.tile(Y[1:, 0], (2, 1)))
 
 
 def _classifier(probe: Probe) -> None:

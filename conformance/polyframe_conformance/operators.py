@@ -23,6 +23,7 @@ def checks() -> Iterator[Check]:
         yield Check("Package", f"gradients, {name}", partial(_gradients, case))
     yield Check("Package", "stacks", partial(_stacks, packages["default kernel"]))
     yield Check("Package", "repeated centres", partial(_repeats, packages["order 2"]))
+    yield Check("Package", "more centres", partial(_extended, packages["order 2"]))
     yield Check("Package", "to and from NumPy", partial(_moves, packages["order 2"]))
     for name, case in references("cascade").items():
         yield Check("Cascade", name, partial(_cascade, case))
@@ -93,6 +94,13 @@ def _repeats(case: Reference, probe: Probe) -> None:
     values[-1] += 1
     with raises("different values at one centre", pf.InputError):
         package.with_values(probe.put(values))
+
+
+def _extended(case: Reference, probe: Probe) -> None:
+    fewer = {key: case[key][:-3] for key in ("centres", "values")}
+    more = probe.put(case["centres"][-3:]), probe.put(case["values"])
+    package = make_package(probe, case | fewer).extended(*more)
+    expect_function(probe, package, case, float(np.ptp(case["values"])))
 
 
 def _moves(case: Reference, probe: Probe) -> None:

@@ -145,10 +145,10 @@ class Neighbours:
         count = min(_MOST_CENTRES, _MOST_CELLS // self._network.inputs)
         table = self._batches.table
         rows = random.permutation(table.some(count, random))
-        self._numbers, copies = _distinct(self._batches, rows)
-        self._seen, self._Y, weights = self._batches.seen(table, self._numbers)
-        self._copies = float(copies.mean())
-        self._weights = weights * self._backend.asarray(copies)
+        self._numbers, weights = _distinct(self._batches, rows)
+        self._seen, self._Y, _ = self._batches.seen(table, self._numbers)
+        self._weights = self._backend.asarray(weights)
+        self._copies = len(rows) / len(self._numbers)
         self._spaces = [self._spaces_of(run.best) for run in runs]
         self._learned = [run.learns_profiles for run in runs]
 
@@ -293,14 +293,15 @@ class Neighbours:
 
 
 def _distinct(batches: Batches, rows: HostArray) -> tuple[HostArray, HostArray]:
-    """The first of each set of copies among some rows, and the ``(r, 1)`` sizes of those sets."""
+    """The first of each set of copies among some rows, and the sets' ``(r, 1)`` total weights."""
+    weights = batches.table.targets(rows)[1]
     if batches.units is None or batches.table.data.groups is not None:
-        return rows, np.ones((len(rows), 1))
+        return rows, weights
     units = batches.units[rows]
     sets = np.where(units < 0, -1 - np.arange(len(rows)), units)
-    _, first, sizes = np.unique(sets, return_index=True, return_counts=True)
+    _, first, labels = np.unique(sets, return_index=True, return_inverse=True)
     order = np.argsort(first)
-    return rows[first[order]], sizes[order, None].astype(float)
+    return rows[first[order]], np.bincount(labels, weights[:, 0])[order, None]
 
 
 def _scores(backend: Backend, package: RowPackage, seen: Seen) -> Array:

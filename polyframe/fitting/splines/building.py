@@ -128,7 +128,7 @@ def _thinned(everyone: Validator, job: Job) -> _Solved | None:
     if Conditioning(sites, everyone.prober).error(settings) > QUIET:
         return None
     thinning = Thinning(sites, everyone.prober, settings)
-    for centres, labels, own in thinning.candidates(job.adapts):
+    for centres, labels, own in thinning.candidates(job.adapts and job.earlier is None):
         found = _solved(Validator(centres, own, np.random.default_rng(job.seed)), job)
         if len(centres) <= _FEW:  # noisy sites need this, and an iterative solve would double
             found = _with_cell_means(found, sites, labels)

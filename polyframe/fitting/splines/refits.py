@@ -160,7 +160,7 @@ def _refitted(
         outputs = (
             np.array(settings.outputs) if len(fitted.parts) > 1 else np.arange(rows.Y.shape[1])
         )
-        job = Job(fitted.backend, screens=screens, earlier=part.package)
+        job = Job(fitted.backend, screens=screens, adapts=settings.automatic, earlier=part.package)
         request = Request.repeating(settings)
         found += pieces(rows, outputs, request, settings.automatic, job, counted)
     return Fitted(rows, *assembled(found, count, flat, seed=0))

@@ -117,9 +117,8 @@ def _in_single_precision(xp: Namespace, weights: Array) -> Array:
     largest = xp.clip(xp.max(xp.abs(weights), axis=1, keepdims=True), min=1.0)
     step = 2.0 ** (xp.floor(xp.log2(largest)) - 22)
     rounded = xp.round(weights / step) * step
-    return xp.astype(
-        xp.concat([xp.sum(rounded, axis=1, keepdims=True), -rounded], axis=1), xp.float32
-    )
+    own = xp.sum(rounded, axis=1, keepdims=True)
+    return xp.astype(xp.concat([own, -rounded], axis=1), xp.float32)
 
 
 def _means_and_shared(field: Field, bins: Bins, shared: Array) -> Sparse:
