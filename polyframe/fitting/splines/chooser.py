@@ -14,6 +14,7 @@ import numpy as np
 from polyframe.backend.arrays import HostArray
 from polyframe.fitting.splines import outliers
 from polyframe.fitting.splines.bins import bin_labels
+from polyframe.fitting.splines.conditioning import MOST_FLAT, QUIET, SHIFT_RANKS, SHIFT_REACH
 from polyframe.fitting.splines.criteria import LeaveOneOut, Likelihood
 from polyframe.fitting.splines.descent import Descent, Point
 from polyframe.fitting.splines.family import SCALARS, Family, Member
@@ -33,7 +34,8 @@ _FITTED_OUTPUTS = 32
 _MOST_STRETCHED = 6
 _NEGLIGIBLE = 3e-4
 """If the probes err by less than this share of the values' spread, they have nothing to add."""
-_LARGEST_SHIFT = 30.0
+_AFFORDABLE = 1.5
+"""The factor by which the probes' errors may grow, to limit the shift."""
 _JUDGES = 20_000
 _FEWEST_BINS, _BIN_LOSS = 400, 0.2
 
@@ -58,6 +60,7 @@ class Chooser:
         self._queries = queries
         self._random = np.random.default_rng(seed)
         self._few = bool(space.varied.sum() <= FEW_INPUTS)
+        self._largest_shift = 30.0
         self._sample(sites.X)
 
     @cached_property
@@ -107,7 +110,12 @@ class Chooser:
             return point.member
         if not self._few or (len(self._chosen) == 1 and not self._sites.has_groups):
             return self._by_leave_one_out(point).member
-        return self._by_probes(point).member
+        best, error = self._by_probes(point)
+        if error < QUIET or not self._limit_shift(best):
+            return best.member
+        # If the limit costs much, the shift stays for now: it may suit fewer centres.
+        limited, own = self._by_probes(self._with_best_tail(self._descend(best)))
+        return limited.member if own < _AFFORDABLE * error else best.member
 
     # The search
 
@@ -121,7 +129,7 @@ class Chooser:
             shift=None if kernel is None else kernel.shift / self._space.size,
             noise=least if interpolates else None,
             least_noise=least,
-            largest_shift=2 * self._spacing if interpolates else _LARGEST_SHIFT,
+            largest_shift=2 * self._spacing if interpolates else self._largest_shift,
             width=0.25 if self._space.is_map else 1.0 if self._few else 2.7,
         )
 
@@ -219,13 +227,14 @@ class Chooser:
         gains = (np.abs(before) - np.abs(after)).sum(axis=2)
         return other if gains.mean() * math.sqrt(gains.size) > 2 * gains.std() else point
 
-    def _by_probes(self, point: Point) -> Point:
+    def _by_probes(self, point: Point) -> tuple[Point, float]:
+        """The optimum of the probes' errors if that is clearly better, and the size of those."""
         descent = self._descent
         if _elongation(point.member) > 10:
             point = self._with_rare_features(point)
         criterion = panel(self._sites, point.member, self._queries(), self._random)
-        if criterion.size(point.member) < _NEGLIGIBLE:
-            return point
+        if (error := criterion.size(point.member)) < _NEGLIGIBLE:
+            return point, error
         likeliest = descent.judged(criterion, point)
         family = self._family(0, turns=True)
         start = point.within(family)
@@ -237,7 +246,26 @@ class Chooser:
             family = replace(family, degree=1)
             starts = [best.within(family), point.within(family)]
             best = min(best, descent(criterion, family, starts, 1.0), key=lambda p: p.loss)
-        return best if best.loss < likeliest.loss - 2 * family.size else point
+        if best.loss < likeliest.loss - 2 * family.size:
+            return best, criterion.size(best.member)
+        return point, error
+
+    def _limit_shift(self, point: Point) -> bool:
+        """Lower the largest shift, if this one would stall the iterative solver.
+
+        That takes many centres, little noise, and a shift of many spacings.
+        """
+        member = point.member
+        inputs = min(int(self._space.varied.sum()), 3)
+        if self._request.kernel or len(self._sites) <= MOST_FLAT[inputs]:
+            return False
+        amplitude = np.median(Solved(self._blocks(point.family), member).amplitude)
+        places = member.mapped(self._sites.X)
+        limit = SHIFT_REACH * spacing(places, self._chosen[0], SHIFT_RANKS[inputs])
+        if member.shift < 1.3 * limit or amplitude * member.noise > QUIET**2:
+            return False
+        self._largest_shift = limit
+        return True
 
     # The data
 

@@ -18,10 +18,10 @@ from polyframe.operators.splines.kernel import Kernel
 
 QUIET = 1e-2
 """Data is quiet if its left-out errors are under this share of its spread."""
-_MOST_FLAT = {1: 100_000, 2: 20_000, 3: 6000}
+MOST_FLAT = {1: 100_000, 2: 20_000, 3: 6000}
 """By the number of inputs, the most centres that a kernel can have whatever its shift."""
-_SHIFT_RANKS = {1: 5, 2: 5, 3: 2}
-_SHIFT_REACH = 1.5
+SHIFT_RANKS = {1: 5, 2: 5, 3: 2}
+SHIFT_REACH = 1.5
 """On more, the shift is at most so many times the distance to the neighbour of that rank."""
 _WORST_CONDITION, _SLIGHT = 5e14, 1e-4
 _ORDERS, _SHIFTS = (3.0, 2.5, 2.0, 1.0), (1.0, 0.5, 0.0)
@@ -47,7 +47,7 @@ class Conditioning:
     def solvable(self, settings: Settings) -> Settings:
         """The settings, unless the solver would fail on them; then the `smoothest`."""
         is_flat = settings.kernel.shift > 1.3 * self._largest_shift
-        stalls = is_flat and len(self._centres) > _MOST_FLAT[self._inputs]
+        stalls = is_flat and len(self._centres) > MOST_FLAT[self._inputs]
         stalls = stalls and (self._is_slight(settings) or self.error(settings) < QUIET)
         is_singular = self._condition(settings, self._variance(settings)) > _WORST_CONDITION
         return self.smoothest(settings) if stalls or is_singular else settings
@@ -71,7 +71,7 @@ class Conditioning:
 
     @cached_property
     def _largest_shift(self) -> float:
-        return _SHIFT_REACH * self._prober.spacing(self._some, _SHIFT_RANKS[self._inputs])
+        return SHIFT_REACH * self._prober.spacing(self._some, SHIFT_RANKS[self._inputs])
 
     def _is_slight(self, settings: Settings) -> bool:
         """Whether the noise is next to nothing beside the kernel's change over its shift."""

@@ -1,11 +1,13 @@
 """Fitting a spline to scattered data."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from polyframe.backend.base import Backend
+from polyframe.backend.choice import host
 from polyframe.data import Dataset, read_dataset
 from polyframe.data.frames import is_lazy
 from polyframe.fitting.splines.assembly import assembled, pieces
@@ -18,6 +20,9 @@ from polyframe.fitting.splines.rows import Rows
 from polyframe.fitting.splines.settings import Request
 from polyframe.fitting.splines.slopes import Slopes
 from polyframe.operators.splines.kernel import Kernel
+
+_SERIAL_ROWS = 700
+"""On so few, the threads of NumPy's BLAS and of SciPy's would only wait for each other."""
 
 
 def fit_spline(
@@ -115,8 +120,9 @@ def fit_spline(
         adapts = request.kernel is None and not request.smoothing
         job = Job(data.backend, seed, progress, adapts=adapts)
         automatic = request.smoothing is None
-        found = list(pieces(rows, np.arange(data.Y.shape[1]), request, automatic, job))
-        return Fitted(rows, *assembled(found, data.rows, data.flat, seed))
+        with host().serial() if len(rows) <= _SERIAL_ROWS else nullcontext():
+            found = list(pieces(rows, np.arange(data.Y.shape[1]), request, automatic, job))
+            return Fitted(rows, *assembled(found, data.rows, data.flat, seed))
 
     with data.backend.scope():
         if blocks is None:
