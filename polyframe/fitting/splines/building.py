@@ -130,7 +130,7 @@ def _thinned(everyone: Validator, job: Job) -> _Solved | None:
     thinning = Thinning(sites, everyone.prober, settings)
     for centres, labels, own in thinning.candidates(job.adapts and job.earlier is None):
         found = _solved(Validator(centres, own, np.random.default_rng(job.seed)), job)
-        if len(centres) <= _FEW:  # noisy sites need this, and an iterative solve would double
+        if len(centres) <= _FEW:  # only noise needs this, and only dense solves repeat cheaply
             found = _with_cell_means(found, sites, labels)
         misses = sites.Y - found.offset - found.package(everyone.places)
         if thinning.suffices(misses):

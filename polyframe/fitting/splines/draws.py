@@ -38,5 +38,5 @@ class PartDraws:
     def _amplitudes_agree(self, places: Array, exact: Array, rough: Array) -> bool:
         """A draw needs the variance only for its amplitude, which changes slowly with that."""
         to_numpy = self._part.operator.backend.to_numpy
-        amplitudes = (to_numpy(self._part.amplitudes(places, own)[0]) for own in (rough, exact))
-        return bool(np.allclose(next(amplitudes), next(amplitudes), rtol=_TOLERANCE, atol=0))
+        found, wanted = (to_numpy(self._part.amplitudes(places, v)[0]) for v in (rough, exact))
+        return bool(np.allclose(found, wanted, rtol=_TOLERANCE, atol=0))

@@ -22,6 +22,8 @@ _GROWTH, _LEAST_GAIN = 4, 3
 _POOL = 8
 """Each centre is the most central of about so many sites."""
 _SIZINGS = 20
+_LENIENCY, _LENIENCY_IF_DENSE = 10, 100
+"""Centres are not worth solving on if their left-out errors pass the goal by this factor."""
 _NEGLIGIBLE, _LARGEST_MISS = 3e-5, 1e-2
 """The root mean square miss, and the largest, that do not matter; as shares of the spread."""
 _JUDGES, _NEIGHBOURS = 20_000, 4
@@ -51,7 +53,7 @@ class Thinning:
             )
             settings = self._settings if is_dense else conditioning.smoothest(self._settings)
             # A centre's neighbours are farther from it than any site is, so this overstates.
-            leniency = 100 if is_dense else 10
+            leniency = _LENIENCY_IF_DENSE if is_dense else _LENIENCY
             if conditioning.error(settings) < leniency * max(_NEGLIGIBLE, self._attainable / 3):
                 labels = host().search(places[chosen])(places, 1)[:, 0]
                 centres = replace(sites.merged(labels), X=sites.X[chosen], Y=sites.Y[chosen])
