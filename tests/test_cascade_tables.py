@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import polyframe as pf
 from polyframe.data import read_dataset
-from polyframe.fitting.cascades import preconditioned
+from polyframe.fitting.cascades import additive, preconditioned
 from polyframe.fitting.cascades.folds import split, units_of
 from polyframe.fitting.cascades.table import Table
 
@@ -203,3 +203,11 @@ def test_one_huge_gradient_does_not_swamp_the_optimiser(backend, random):
             with np.errstate(invalid="ignore"):
                 moments = preconditioned.direction(backend, moments, gradient)[1]
         assert backend.to_numpy(moments.variance).mean() < 2
+
+
+def test_the_additive_model_takes_the_same_step_by_rows(backend, random):
+    F, weights = (backend.asarray(random.random(s, "float32")) for s in [(12, 40), (12, 2)])
+    penalty, gradient = 1 + random.random((2, 40)), random.normal(size=(2, 40))
+    expected = additive._newton(backend, additive._grams(backend, F, weights), penalty, gradient)
+    found = additive._newton_by_rows(backend, F, weights, penalty, gradient)
+    assert_allclose(found, expected, atol=1e-3)

@@ -150,9 +150,12 @@ class Basis:
             penalty = dispersion * np.c_[1 / (variances[:, groups] * stretches), np.full(k, 1e-3)]
             gradient = backend.to_numpy(backend.matmul((slopes * weights).mT, F))
             gradient = gradient + penalty * coefficients
-            if last is None or xp.any(curvature != last):
-                grams, last = _grams(backend, F, curvature * weights), curvature
-            step, spreads = _newton(backend, grams, penalty, gradient)
+            if 2 * F.shape[0] < F.shape[1]:
+                step, spreads = _newton_by_rows(backend, F, curvature * weights, penalty, gradient)
+            else:
+                if last is None or xp.any(curvature != last):
+                    grams, last = _grams(backend, F, curvature * weights), curvature
+                step, spreads = _newton(backend, grams, penalty, gradient)
             moves = backend.largest(xp.abs(_scores(backend, F, step)))
             coefficients = coefficients - step * min(1, _LONGEST_STEP / max(moves, 1e-30))
 
@@ -242,3 +245,17 @@ def _newton(
     step = factor(backend.asarray(gradient)[..., None])[..., 0]
     half = factor(xp.broadcast_to(eye, gram.shape), half=True)
     return backend.to_numpy(step), backend.to_numpy(xp.sum(half * half, axis=-2))
+
+
+def _newton_by_rows(
+    backend: Backend, F: Array, weights: Array, penalty: HostArray, gradient: HostArray
+) -> tuple[HostArray, HostArray]:
+    """`_newton` by Woodbury's identity, for far fewer rows than functions."""
+    xp, roots = backend.xp, penalty**-0.5
+    scaled = xp.astype(xp.sqrt(weights).mT[..., None] * F, xp.float64)
+    scaled = scaled * backend.asarray(roots)[:, None, :]
+    eye = xp.eye(F.shape[0], dtype=xp.float64, device=backend.device)
+    half = backend.to_numpy(backend.cholesky(eye + scaled @ scaled.mT)(scaled, half=True))
+    pull = (roots * gradient)[..., None]
+    step = roots * (pull - half.mT @ (half @ pull))[..., 0]
+    return step, (1 - np.sum(half**2, axis=1)) / penalty

@@ -9,9 +9,9 @@ from polyframe.fitting.cascades.network import Network, Parameters
 
 _SHARPNESS = (1.25, 1.0, 0.8, 0.6)
 """A classifier is judged at the best of these, for the blend will mend its confidence."""
-_PIECES, _TOLERANCE, _MOST_CHANCE = (6, 24), 1.002, 0.02
+_PIECES, _TOLERANCE, _LARGE_CHANCE = (6, 24), 1.002, 0.04
 """A profile becomes a cubic spline of so many pieces, if the loss grows by less than this factor
-and one standard error, which counts up to this share."""
+and one standard error, which counts half beyond this share."""
 _JUMP = 6.0
 """A rise so many times the usual one is a step, which smoothing keeps."""
 
@@ -66,7 +66,8 @@ class Validator:
                 trial[own] = profile.smoothed(heights[own], pieces, _jumps(heights[own], profile))
                 smooth = parameters._replace(heights=backend.asarray(trial))
                 scores = self.held.pooled(self.scores(smooth))
-                chance = min(self._standard_error(ragged, scores), _MOST_CHANCE)
+                chance = self._standard_error(ragged, scores)
+                chance = min(chance, (chance + _LARGE_CHANCE) / 2)
                 if (loss := self.loss(scores)) < (_TOLERANCE + chance) * least:
                     heights, least = trial, min(loss, least)
                     break
